@@ -1,0 +1,109 @@
+"""Helpers for all tests."""
+
+import multiprocessing
+import os
+import pickle
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+import traceback
+from contextlib import contextmanager
+from datetime import timedelta
+from pathlib import Path
+
+import jaxtyping
+import pytest
+import torch.distributed as dist
+
+ROOT = Path(__file__).parent.parent
+STORED = ROOT / "tests" / "stored"
+
+
+@contextmanager
+def unchecked():
+    """Switch the jaxtyping hook off, which users do not have."""
+    before = jaxtyping.config.jaxtyping_disable
+    jaxtyping.config.update("jaxtyping_disable", True)
+    try:
+        yield
+    finally:
+        jaxtyping.config.update("jaxtyping_disable", before)
+
+
+@contextmanager
+def raises(error, match=None):
+    """`pytest.raises` for the error that a user gets: the hook would fire before our checks."""
+    with unchecked(), pytest.raises(error, match=match) as caught:
+        yield caught
+
+
+def run_python(*args, ranks=None, cwd=None, timeout=150):
+    """The stdout of `python *args`, under torchrun if `ranks` is given."""
+    launcher = [] if ranks is None else [
+        "-m", "torch.distributed.run", f"--nproc-per-node={ranks}",
+        "--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1",
+    ]  # fmt: skip
+    with subprocess.Popen(
+        [sys.executable, *launcher, *map(str, args)],
+        cwd=cwd,
+        env={**os.environ, "PYTHONPATH": os.pathsep.join([str(ROOT), *sys.path[1:]])},
+        text=True,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+    ) as process:
+        try:
+            out, err = process.communicate(timeout=timeout)
+        finally:
+            process.send_signal(signal.SIGTERM)  # torchrun passes it on to its workers
+    assert process.returncode == 0, err
+    return out
+
+
+def _rank_main(function, args, rank, world, folder, group_timeout):
+    try:
+        dist.init_process_group(
+            "gloo",
+            init_method=f"file://{folder}/store",
+            rank=rank,
+            world_size=world,
+            timeout=timedelta(seconds=group_timeout),
+        )
+        outcome = (True, function(rank, world, *args))
+    except BaseException:
+        outcome = (False, traceback.format_exc())
+    Path(folder, f"{rank}.out").write_bytes(pickle.dumps(outcome))
+    os._exit(0)
+
+
+def run_ranks(world, function, *args, timeout=120, group_timeout=60):
+    """What `function(rank, world, *args)` returns on each of `world` real gloo processes.
+
+    A rank that exits without returning gives None.
+    """
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload(["torch", "torchmetrics", "pytest", "hypothesis"])
+    with tempfile.TemporaryDirectory() as folder:
+        processes = [
+            context.Process(
+                target=_rank_main, args=(function, args, rank, world, folder, group_timeout)
+            )
+            for rank in range(world)
+        ]
+        deadline = time.monotonic() + timeout
+        try:
+            for process in processes:
+                process.start()
+            for process in processes:
+                process.join(max(0, deadline - time.monotonic()))
+            hung = [rank for rank, process in enumerate(processes) if process.is_alive()]
+        finally:
+            for process in processes:
+                process.kill()
+        files = [Path(folder, f"{rank}.out") for rank in range(world)]
+        outcomes = [pickle.loads(f.read_bytes()) if f.exists() else (True, None) for f in files]
+    failures = [f"rank {rank}: {value}" for rank, (ok, value) in enumerate(outcomes) if not ok]
+    assert not failures, "\n".join(failures)
+    assert not hung, f"ranks {hung} hung"
+    return [value for _, value in outcomes]
