@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-TensorLike: TypeAlias = Tensor | np.ndarray[Any, Any] | np.generic | float | Sequence[Any]
+TensorLike: TypeAlias = Tensor | np.ndarray | np.generic | float | Sequence[Any]
 
 
 def as_tensor(name: str, value: object) -> Tensor:
@@ -27,7 +27,7 @@ def as_tensor(name: str, value: object) -> Tensor:
     return torch.from_numpy(as_array(name, value))
 
 
-def as_array(name: str, value: object) -> np.ndarray[Any, Any]:
+def as_array(name: str, value: object) -> np.ndarray:
     """`value`, which is no tensor, as a real array that torch can wrap. It may share memory."""
     if isinstance(value, np.ma.MaskedArray):
         raise ValueError(f"Expected `{name}` to be a plain array, got a masked one; fill it first.")
