@@ -1,7 +1,5 @@
-"""Turn users' arguments into tensors and checked options, or say what is wrong with them."""
+"""Turn users' arguments into tensors, or say what is wrong with them."""
 
-import math
-import numbers
 from collections.abc import Sequence
 from typing import Any, TypeAlias
 
@@ -43,19 +41,3 @@ def as_array(name: str, value: object) -> np.ndarray:
         # NumPy calls a reversed axis of length 1 contiguous; torch refuses its stride.
         return array if array.size > 1 and 1 not in array.shape else array.copy()
     return array.astype(array.dtype.newbyteorder("="), order="C")
-
-
-def non_negative(name: str, value: object) -> float:
-    """An option that must be a finite number, zero or more."""
-    if isinstance(value, Tensor) and value.ndim == 0:
-        value = value.item()
-    if not isinstance(value, numbers.Real) or not 0 <= float(value) < math.inf:
-        raise ValueError(f"Expected `{name}` to be a finite number >= 0, got {value!r}.")
-    return float(value) + 0.0  # -0.0 is the same option as 0.0
-
-
-def whole_number(name: str, value: object, *, minimum: int = 1) -> int:
-    """An option that must be an integer, `minimum` or more."""
-    if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < minimum:
-        raise ValueError(f"Expected `{name}` to be an integer >= {minimum}, got {value!r}.")
-    return int(value)

@@ -1,0 +1,18 @@
+"""Checks of numeric options. They need no torch, so the command line can use them too."""
+
+import math
+import numbers
+
+
+def non_negative(name: str, value: object) -> float:
+    """An option that must be a finite number, zero or more."""
+    if not isinstance(value, numbers.Real) or not 0 <= float(value) < math.inf:
+        raise ValueError(f"Expected `{name}` to be a finite number >= 0, got {value!r}.")
+    return float(value) + 0.0  # -0.0 is the same option as 0.0
+
+
+def whole_number(name: str, value: object, *, minimum: int = 1) -> int:
+    """An option that must be an integer, `minimum` or more."""
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < minimum:
+        raise ValueError(f"Expected `{name}` to be an integer >= {minimum}, got {value!r}.")
+    return int(value)
