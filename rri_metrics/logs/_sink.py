@@ -5,7 +5,7 @@ import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from enum import Enum
-from typing import Any, ClassVar, Self, SupportsIndex, TypeAlias
+from typing import Any, ClassVar, SupportsIndex, TypeAlias, TypeVar
 
 import numpy as np
 import torch.distributed as dist
@@ -16,6 +16,7 @@ from rri_metrics._options import whole_number
 
 Scalars: TypeAlias = dict[str, int | float]
 Arrays: TypeAlias = dict[str, np.ndarray]
+SinkT = TypeVar("SinkT", bound="Sink")  # beartype cannot check `Self`.
 
 
 class Sink(ABC):
@@ -78,7 +79,7 @@ class Sink(ABC):
             self._close()
             self._closed = True
 
-    def __enter__(self) -> Self:
+    def __enter__(self: SinkT) -> SinkT:
         return self
 
     def __exit__(self, *exception: object) -> None:
