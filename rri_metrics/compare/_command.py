@@ -1,0 +1,109 @@
+"""What the command line does once it has read its arguments."""
+
+import json
+import math
+import os
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+import pandas as pd
+
+from rri_metrics._extras import needs_extra
+from rri_metrics.compare import _tables
+from rri_metrics.compare._aggregate import aggregate_scores
+from rri_metrics.compare._cells import as_label
+from rri_metrics.compare._comparison import compare_policies
+from rri_metrics.compare._files import read_files
+from rri_metrics.compare._plots import plot_aggregate_scores
+from rri_metrics.compare._tidy import some
+
+JSON_VERSION = 1
+_READABLE = {"text": _tables.text, "markdown": _tables.markdown, "latex": _tables.latex}
+
+
+class _Report(NamedTuple):
+    tables: list[_tables.Table]
+    frames: dict[str, pd.DataFrame]
+    csv: str  # Which of the frames.
+    plot: Callable[[], tuple[Any, Any]]
+
+
+def run(
+    *,
+    command: str,
+    files: Sequence[str],
+    decimal: str | None,
+    format: str,
+    plot: str | None,
+    note: Callable[[str], None],
+    **options: Any,
+) -> Iterator[str]:
+    """Yield the output, then save the plot: a failure there does not cost the result."""
+    if plot is not None:
+        _prepare_plot(plot)
+    labels = [options[key] for key in ("policy", "unit", "task", "run") if key in options]
+    table = read_files(files, labels, options["score"], decimal, note)
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        report = (
+            _compare(table, **options) if command == "compare" else _aggregate(table, **options)
+        )
+    notes = [str(warning.message) for warning in caught]
+    for text in notes:
+        note(text)
+
+    if format == "json":
+        records = {name: _records(frame) for name, frame in report.frames.items()}
+        document = {"version": JSON_VERSION, "command": command, "options": options}
+        yield json.dumps({**document, **records, "notes": notes}, indent=2, ensure_ascii=False)
+    elif format == "csv":
+        yield _tables.csv(report.frames[report.csv])
+    else:
+        yield _READABLE[format](report.tables)
+    if plot is not None:
+        report.plot()[0].savefig(plot, dpi=200)
+
+
+def _compare(table: pd.DataFrame, baseline: str | None, **options: Any) -> _Report:
+    result = compare_policies(table, baseline=baseline and as_label(baseline), **options)
+    frames = {
+        "summary": result.summary.reset_index(),
+        "differences": result.differences.reset_index(),
+    }
+    csv = "summary" if baseline is None else "differences"
+    return _Report(result._tables(), frames, csv, result.plot)
+
+
+def _aggregate(table: pd.DataFrame, **options: Any) -> _Report:
+    result = aggregate_scores(table, **options)
+    title = f"{options['score']} by policy, each {options['task']} weighing the same"
+    tables = [_tables.table(title, result, "95% interval")]
+    return _Report(
+        tables, {"aggregates": result}, "aggregates", partial(plot_aggregate_scores, result)
+    )
+
+
+def _records(frame: pd.DataFrame) -> list[dict[Any, Any]]:
+    """JSON has no NaN or infinity."""
+    return [
+        {
+            key: None if isinstance(v, float) and not math.isfinite(v) else v
+            for key, v in row.items()
+        }
+        for row in frame.to_dict("records")
+    ]
+
+
+def _prepare_plot(path: str) -> None:
+    """Refuse a plot that could not be saved, before the work is done."""
+    with needs_extra("report"):
+        import matplotlib
+        from matplotlib.backend_bases import FigureCanvasBase
+    matplotlib.use("agg")
+    endings = [f".{name}" for name in FigureCanvasBase.get_supported_filetypes()]
+    if os.path.splitext(path)[1].lower() not in endings:
+        raise ValueError(f"Expected --plot to end in one of {some(endings, 20)}, got {path!r}.")
+    if not os.path.isdir(os.path.dirname(path) or "."):
+        raise ValueError(f"Expected --plot to be in a folder that exists, got {path!r}.")

@@ -1,0 +1,177 @@
+"""Each file format as numbered rows of text cells, so that one loop can check them all."""
+
+import csv
+import json
+import re
+import unicodedata
+from collections.abc import Iterable, Iterator, Sequence
+from functools import lru_cache
+from itertools import chain, islice
+from operator import itemgetter
+from typing import Any, NamedTuple
+
+from rri_metrics._extras import needs_extra
+from rri_metrics.compare._cells import BadFile, trim
+from rri_metrics.compare._tidy import some
+
+_HEADER_LINES = 100
+
+Rows = Iterator[tuple[int, Sequence[str]]]
+
+
+class Source(NamedTuple):
+    rows: Rows
+    size: int
+    place: str = "line"
+    separator: str | None = None
+
+
+def text_source(lines: Iterator[str], size: int, names: Sequence[str]) -> Source:
+    """JSON lines, or delimited text whose header is the first line that has all `names`."""
+    head = list(islice(lines, _HEADER_LINES))
+    first = next(filter(None, map(trim, head)), None)
+    if first is None:
+        raise BadFile("it is empty.")
+    if re.match(r'\{\s*("|\}|$)', first):
+        return Source(_json_rows(chain(head, lines), names), size)
+    if re.match(r"\[\s*(\{|$)", first):
+        raise BadFile(
+            "it is one JSON array, not one object per line. From pandas, save it with "
+            "`to_json(orient='records', lines=True)`."
+        )
+    declared = re.fullmatch(r'"?sep=(.)"?[,;\t ]*\n?', head[0], re.IGNORECASE)
+    # The limit guards memory, and the file is in memory already.
+    csv.field_size_limit(2**31 - 1)
+    readings = (
+        (number, separator, next(csv.reader([line], delimiter=separator, skipinitialspace=True)))
+        for number, line in enumerate(head, 1)
+        for separator in (declared[1] if declared else ",;\t|")
+    )
+    number, separator, header = max(readings, key=lambda reading: _resemblance(reading[2], names))
+    if not _resemblance(header, names)[0] and any(line.startswith('{"') for line in head):
+        return Source(_json_rows(chain(head, lines), names), size)
+    body = chain(head[number:], lines)
+    rows = _delimited_rows(body, number, separator, header, _positions(header, names, number))
+    return Source(rows, size, separator=separator)
+
+
+def parquet_source(data: bytes, names: Sequence[str]) -> Source:
+    with needs_extra("report"):
+        import pyarrow as pa
+        import pyarrow.parquet as pq
+
+    def cells(name: str, column: Any) -> Any:
+        # As float64, so that a float32 score keeps the value that it has in a DataFrame.
+        if name == wanted[-1] and pa.types.is_floating(column.type):
+            column = column.cast(pa.float64())
+        return column.cast(pa.string()).fill_null("").to_pylist()
+
+    def rows() -> Iterator[Sequence[str]]:
+        try:
+            for batch in file.iter_batches(columns=wanted, use_threads=False):
+                yield from zip(*(cells(name, batch[name]) for name in wanted), strict=True)
+        except (pa.ArrowException, OSError, UnicodeError) as error:
+            raise BadFile(f"cannot read {some(wanted)} as labels and numbers: {error}") from None
+
+    try:
+        file = pq.ParquetFile(pa.BufferReader(data))
+        header = file.schema_arrow.names
+    except (pa.ArrowException, OSError, UnicodeError) as error:
+        raise BadFile(f"it is a cut or damaged Parquet file: {error}") from None
+    wanted = [header[position] for position in _positions(header, names)]
+    return Source(enumerate(rows(), 1), file.metadata.num_rows, place="row")
+
+
+def _delimited_rows(
+    lines: Iterable[str], above: int, separator: str, header: list[str], positions: list[int]
+) -> Rows:
+    width = max(index for index, name in enumerate(header, 1) if trim(name))
+    pick, last = itemgetter(*positions), positions[-1]
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
+    following = above + 1
+    try:
+        for cells in reader:
+            line, following = following, above + reader.line_num + 1
+            if not "".join(cells).strip():
+                continue
+            if len(cells) != width and (len(cells) < width or "".join(cells[width:]).strip()):
+                hint = " A cell that holds the separator needs quotes." * (len(cells) > width)
+                raise BadFile(
+                    f"expected {width} cells, as in the header, got "
+                    f"{len(cells)}: {some(cells, 8)}.{hint}",
+                    line,
+                )
+            # Files that were joined end to end repeat their header.
+            if cells[last] != header[last] or list(map(trim, cells)) != list(map(trim, header)):
+                yield line, pick(cells)
+    except csv.Error as error:
+        raise BadFile(f"a quote is misplaced or never closed ({error}).", following) from None
+
+
+def _json_rows(lines: Iterable[str], names: Sequence[str]) -> Rows:
+    # Numbers stay as they were written: they may be labels.
+    decode = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=str).decode
+    *labels, score = names
+    scored = False
+
+    @lru_cache(maxsize=1024)
+    def keys_among(keys: tuple[str, ...]) -> list[str]:
+        # A record without the score is one with a missing score.
+        wanted = names if _matches(keys, score) else labels
+        return [keys[position] for position in _positions(keys, wanted)]
+
+    for line, text in enumerate(lines, 1):
+        if not (text := trim(text)):
+            continue
+        try:
+            record = decode(text)
+            if not isinstance(record, dict):
+                raise BadFile(f"got {text[:40]!r}, not a JSON object.")
+            cells = [_json_cell(record[key], key) for key in keys_among(tuple(record))]
+        except (json.JSONDecodeError, RecursionError) as error:
+            cause = getattr(error, "msg", "too deeply nested")
+            raise BadFile(
+                f"expected one JSON object per line, got {text[:60]!r} ({cause}).", line
+            ) from None
+        except BadFile as error:
+            raise BadFile(error.cause, line, error.column) from None
+        scored |= len(cells) == len(names)
+        yield line, cells if len(cells) == len(names) else [*cells, ""]
+    if not scored:
+        _positions(list(record), [score])
+
+
+def _json_cell(value: object, key: str) -> str:
+    if isinstance(value, list | dict):
+        raise BadFile(f"expected one value, got a {type(value).__name__}.", column=key)
+    return "" if value is None else str(value)
+
+
+def _gist(name: str) -> str:
+    return re.sub(r"[\s_]+", "_", unicodedata.normalize("NFKC", trim(name)).casefold())
+
+
+def _matches(header: Sequence[str], name: str) -> list[int]:
+    """Where `name` is: spelled exactly, or else in any letter case and spacing."""
+    exact = [index for index, cell in enumerate(header) if trim(cell) == name]
+    return exact or [index for index, cell in enumerate(header) if _gist(cell) == _gist(name)]
+
+
+def _resemblance(cells: Sequence[str], names: Sequence[str]) -> tuple[int, int]:
+    """How much a line looks like the header. Of those that lack names, a wide one is likelier."""
+    found = len(set(map(_gist, cells)) & set(map(_gist, names)))
+    return found, 0 if found == len(names) else len(cells)
+
+
+def _positions(header: Sequence[str], names: Sequence[str], line: int | None = None) -> list[int]:
+    positions = []
+    for name in names:
+        found = _matches(header, name)
+        if len(found) != 1:
+            raise BadFile(
+                f"expected one column {name!r}, got {len(found) or 'none'} among "
+                f"{some(header, 30)}. See --help for the options that name columns.",
+                line,
+            )
+        positions += found
+    return positions
