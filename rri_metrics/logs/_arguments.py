@@ -1,0 +1,190 @@
+"""The arguments of a run's calls, checked and turned into writes."""
+
+import json
+import numbers
+import re
+import time
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from rri_metrics._inputs import as_array, as_tensor
+from rri_metrics.logs._points import NO_EPISODE, Batch, cut_where_minors_fall, stretches
+from rri_metrics.logs._series import Key, Write
+
+AttributeValue: TypeAlias = str | int | float | bool
+
+_RESERVED_PATHS = ("environment_id", "latest_episode", "latest_rl_step")
+_TEXT = re.compile(r"[^\x00\ud800-\udfff]+")
+_MAX_ENV_BYTES = 128
+_LIMIT = 2**63 - 1
+
+
+class Attribute(NamedTuple):
+    env: str
+    episode: int
+    path: str
+    value: AttributeValue
+
+
+def text(argument: str, value: object) -> str:
+    """A name that SQLite and JSON can both hold."""
+    if not isinstance(value, str) or not _TEXT.fullmatch(value):
+        raise ValueError(f"Expected `{argument}` to be a name in Unicode text, got {value!r:.80}.")
+    return value
+
+
+def env_name(env: object) -> str:
+    """The stored name of an environment: its text or number, with `-` for `/`."""
+    env = _python_scalar(env)
+    name = str(env) if type(env) is int else text("env", env).replace("/", "-")
+    if (size := len(name.encode())) > _MAX_ENV_BYTES:
+        raise ValueError(f"Expected `env` to have at most {_MAX_ENV_BYTES} bytes, got {size}.")
+    return name
+
+
+def labels_json(labels: object) -> str:
+    """Labels as text that does not depend on their order."""
+    if labels is None:
+        return "{}"
+    if not isinstance(labels, Mapping) or not all(
+        isinstance(part, str) for pair in labels.items() for part in pair
+    ):
+        raise ValueError(f"Expected `labels` to map strings to strings, got {labels!r:.80}.")
+    return json.dumps(dict(labels), sort_keys=True)
+
+
+def attribute(env: str, episode: int, path: object, value: object) -> Attribute:
+    path, value = text("path", path), _python_scalar(value)
+    if path in _RESERVED_PATHS:
+        raise ValueError(f"Expected an attribute path that is not reserved, got {path!r}.")
+    if not isinstance(value, AttributeValue) or (
+        isinstance(value, int) and not -_LIMIT - 1 <= value <= _LIMIT
+    ):
+        raise ValueError(
+            f"Expected `{path}` to be a str, 64-bit int, float or bool, got {value!r:.80}."
+        )
+    return Attribute(env, episode, path, value)
+
+
+def index(argument: str, value: object) -> int:
+    """One step, episode number or timestamp."""
+    value = _python_scalar(value)
+    if type(value) is not int or not 0 <= value < _LIMIT:
+        raise ValueError(
+            f"Expected `{argument}` to be an integer from 0 to 2**63 - 2, got {value!r:.80}."
+        )
+    return value
+
+
+def indices(argument: str, value: object, count: int) -> int | np.ndarray:
+    """One index for all of `count` values, or an array with one for each."""
+    if isinstance(value, numbers.Number) or getattr(value, "ndim", None) == 0:
+        return index(argument, value)
+    array = _array(argument, value)
+    if array.shape != (count,):
+        raise ValueError(
+            f"Expected `{argument}` to be one integer or one for each of {count} values, "
+            f"got the shape {list(array.shape)}."
+        )
+    if count:
+        index(argument, array.min())
+        index(argument, array.max())
+    return array.astype(np.int64)
+
+
+def minor_steps(argument: str, value: object, count: int) -> range | np.ndarray:
+    """The steps of `count` values, from the first one or from all."""
+    steps = indices(argument, value, count)
+    if not isinstance(steps, int):
+        return steps
+    return range(steps, index(argument, steps + count - 1) + 1) if count else range(0)
+
+
+def floats(argument: str, values: object) -> np.ndarray:
+    """A flat copy of `values`: float32 if they are floats that it holds, else float64."""
+    array = _array(argument, values)
+    if array.ndim > 1:
+        raise ValueError(
+            f"Expected `{argument}` to have at most one axis, got the shape {list(array.shape)}."
+        )
+    if array.dtype.kind in "iu" and ((array > 2**53) | (array < -(2**53))).any():
+        raise ValueError(f"Expected the integers in `{argument}` to fit float64: at most 2**53.")
+    is_narrow = array.dtype.kind == "f" and array.itemsize <= 4
+    return array.astype(np.float32 if is_narrow else np.float64).reshape(-1)
+
+
+def now() -> int:
+    """Milliseconds since 1970."""
+    return time.time_ns() // 1_000_000
+
+
+def batches(
+    values: object, env: object, rl_step: object, episode: object, minors: tuple[str, object],
+    timestamp: object,
+) -> list[tuple[str, Batch]]:  # fmt: skip
+    """The points of a `log_*` call, in order, as batches with their environments.
+
+    `minors` is the name and the value of the argument that holds the minor steps.
+    """
+    array, step = floats("values", values), index("rl_step", rl_step)
+    count = len(array)
+    episodes = NO_EPISODE if episode is None else indices("episode", episode, count)
+    times = now() if timestamp is None else indices("timestamp", timestamp, count)
+    if isinstance(env, Tensor | np.ndarray):
+        env = env.tolist()
+    if isinstance(env, list | tuple | range):
+        if len(env) != count:
+            raise ValueError(
+                f"Expected one value for each of {len(env)} environments, got {count}."
+            )
+        columns = (_each(column, count) for column in (episodes, indices(*minors, count), times))
+        return [
+            (env_name(name), Batch(step, number, range(minor, minor + 1), when, value))
+            for name, value, number, minor, when in zip(env, array[:, None], *columns, strict=True)
+        ]
+    name, steps = env_name(env), minor_steps(*minors, count)
+    if not count:
+        return []
+    if isinstance(episodes, int):
+        parts = [Batch(step, episodes, steps, times, array)]
+    else:
+        whole = Batch(step, NO_EPISODE, np.asarray(steps), times, array)
+        parts = [
+            whole.take(part)._replace(episode=int(episodes[part.start]))
+            for part in stretches(episodes[1:] != episodes[:-1])
+        ]
+    return [(name, batch) for part in parts for batch in cut_where_minors_fall(part)]
+
+
+def refuse_inner_restarts(writes: Sequence[Write]) -> None:
+    """Raise if own numbers fall within a call, where a restart would discard the call's points."""
+    last: dict[tuple[Key, int], int] = {}
+    for key, _, batch in writes:
+        if batch.minors[0] <= (previous := last.get((key, batch.episode), -1)):
+            raise ValueError(
+                f"Expected `env_steps` of {key} to increase within an episode, "
+                f"got {batch.minors[0]} after {previous}."
+            )
+        last[key, batch.episode] = batch.minors[-1]
+
+
+def _each(column: int | np.ndarray, count: int) -> list[int]:
+    return [column] * count if isinstance(column, int) else column.tolist()
+
+
+def _array(argument: str, value: object) -> np.ndarray:
+    if isinstance(value, np.ndarray):
+        return as_array(argument, value)
+    tensor = as_tensor(argument, value).detach().cpu()
+    if tensor.is_floating_point() and tensor.dtype != torch.float64:
+        tensor = tensor.float()  # NumPy has no bfloat16
+    return tensor.numpy()
+
+
+def _python_scalar(value: Any) -> Any:
+    is_scalar = isinstance(value, Tensor | np.ndarray | np.generic) and value.ndim == 0
+    return value.item() if is_scalar else value

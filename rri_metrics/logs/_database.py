@@ -1,0 +1,202 @@
+"""The SQLite file of a run: its schema, transactions, checksums and errors."""
+
+import json
+import os
+import sqlite3
+import time
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+_APPLICATION_ID = int.from_bytes(b"rriR")
+_VERSION = 1
+_LOCK_TIMEOUT = 60.0
+
+# Every row ends in the checksum of its other columns.
+_TABLES = {
+    "series": """
+        name TEXT, scale TEXT, labels TEXT, env TEXT, id INTEGER UNIQUE,
+        ordered INTEGER, episodic INTEGER, own_numbering INTEGER, from_one INTEGER,
+        rl_step INTEGER, episode INTEGER, minor INTEGER, top_episode INTEGER,
+        points INTEGER, last_message TEXT,
+        checksum INTEGER, PRIMARY KEY (name, scale, labels, env)""",
+    "chunks": """
+        series INTEGER, number INTEGER, points INTEGER, width INTEGER,
+        low_episode INTEGER, top_episode INTEGER, top_rl_step INTEGER,
+        coordinates BLOB, data BLOB,
+        checksum INTEGER, PRIMARY KEY (series, number)""",
+    "attributes": """
+        env TEXT, episode INTEGER, path TEXT, value TEXT,
+        checksum INTEGER, PRIMARY KEY (env, episode, path)""",
+    "config": "key TEXT PRIMARY KEY, value TEXT, checksum INTEGER",
+}
+_SCHEMA = [f"CREATE TABLE {table} ({' '.join(sql.split())})" for table, sql in _TABLES.items()]
+
+
+class Database:
+    """One run's file, or its stand-in in memory. All access is inside `transaction`."""
+
+    def __init__(self, path: str | os.PathLike[str] | None, *, verify: bool) -> None:
+        self.path = None if path is None else Path(path).resolve()
+        self._name = "The run in memory" if path is None else os.fspath(path)
+        self._connection: sqlite3.Connection | None = None
+        if self.path is not None:
+            self.path.parent.mkdir(parents=True, exist_ok=True)
+        # Closing a writable connection would fold a leftover log into a file that we refuse.
+        self._read_only = self._has_log()
+        try:
+            with self.transaction():
+                is_new = self._check_identity()
+                if verify and not is_new:
+                    self._verify()
+        except BaseException:
+            self.close()
+            raise
+        self.disconnect()
+        self._read_only = False
+        if is_new:
+            self._create()
+        with self.transaction():
+            pass  # connected, so that closing folds in the log that a killed writer left
+
+    @contextmanager
+    def transaction(self, *, write: bool = False) -> Iterator[None]:
+        """One consistent view. If the block raises, none of its writes happened."""
+        with self._plain_errors():
+            if self._connection is None:
+                self._connection = self._connect()
+                # A commit survives the process at once, and a power cut after the next checkpoint.
+                self.execute("PRAGMA synchronous = NORMAL")
+            try:
+                self.execute("BEGIN IMMEDIATE" if write else "BEGIN")
+                yield
+                self.execute("COMMIT")
+            finally:
+                self._connection.rollback()
+
+    def execute(self, sql: str, *parameters: object) -> sqlite3.Cursor:
+        assert self._connection is not None
+        return self._connection.execute(sql, parameters)
+
+    def put(self, table: str, *row: object) -> None:
+        """Insert a row, or replace the one with its key."""
+        marks = "?, " * len(row)
+        self.execute(f"REPLACE INTO {table} VALUES ({marks}?)", *row, _checksum(row))
+
+    def rows(self, table: str, clause: str = "", *parameters: object) -> Iterator[tuple[Any, ...]]:
+        """The rows that `clause` selects, each checked against its checksum."""
+        for row in self.execute(f"SELECT * FROM {table} {clause}", *parameters):
+            if _checksum(row[:-1]) != row[-1]:
+                raise self._damaged(f"a checksum in the table `{table}` does not match")
+            yield row[:-1]
+
+    def disconnect(self) -> None:
+        """Let go of the file until the next transaction."""
+        if self.path is not None:
+            self.close()
+
+    def close(self) -> None:
+        if self._connection is not None:
+            self._connection.close()
+            self._connection = None
+
+    def _has_log(self) -> bool:
+        return self.path is not None and self.path.exists() and Path(f"{self.path}-wal").exists()
+
+    def _connect(self) -> sqlite3.Connection:
+        uri = ":memory:"
+        if self.path is not None:
+            uri = self.path.as_uri()
+            if self._read_only:
+                uri += "?mode=ro"
+            elif not os.access(self.path.parent, os.W_OK) and not self._has_log():
+                uri += "?immutable=1"  # even a reader would have to create the log
+        return sqlite3.connect(
+            uri, _LOCK_TIMEOUT, isolation_level=None, check_same_thread=False, uri=True
+        )
+
+    def _create(self) -> None:
+        with self.transaction(write=True):
+            if self._check_identity():  # another process may have been faster
+                for statement in _SCHEMA:
+                    self.execute(statement)
+                self.execute(f"PRAGMA application_id = {_APPLICATION_ID}")
+                self.execute(f"PRAGMA user_version = {_VERSION}")
+        # With a write-ahead log, readers and the writer do not wait for each other.
+        deadline = time.monotonic() + _LOCK_TIMEOUT
+        while True:
+            try:
+                with self._plain_errors():
+                    self.execute("PRAGMA journal_mode = WAL")
+                return
+            except TimeoutError:  # SQLite does not wait for this lock
+                if time.monotonic() > deadline:
+                    raise
+                time.sleep(0.01)
+
+    def _check_identity(self) -> bool:
+        """Whether the file is empty. Raises unless it is that, or a run of this version."""
+        [application] = self.execute("PRAGMA application_id").fetchone()
+        [version] = self.execute("PRAGMA user_version").fetchone()
+        [page_size] = self.execute("PRAGMA page_size").fetchone()
+        size = 0 if self.path is None else self.path.stat().st_size
+        if size == 0:
+            return True
+        if application != _APPLICATION_ID:
+            raise ValueError(f"{self._name} is not the database of a run.")
+        if version > _VERSION:
+            raise ValueError(
+                f"{self._name} has schema version {version}, newer than {_VERSION}; "
+                "upgrade rri-metrics."
+            )
+        schema = {sql for [sql] in self.execute("SELECT sql FROM sqlite_master")}
+        if version != _VERSION or not schema.issuperset(_SCHEMA):
+            raise self._damaged("its tables are not those of a run")
+        # SQLite would read the rest of the page as zeros. With a log, the log holds that page.
+        if size % page_size and not self._read_only:
+            raise self._damaged("it ends within a page")
+        return False
+
+    def _verify(self) -> None:
+        [finding] = self.execute("PRAGMA integrity_check(1)").fetchone()
+        if finding != "ok":
+            raise self._damaged(finding.splitlines()[-1])
+        for table in _TABLES:
+            for _ in self.rows(table):
+                pass
+        stored = self.execute("SELECT series, sum(points) FROM chunks GROUP BY series")
+        if dict(stored) != dict(self.execute("SELECT id, points FROM series")):
+            raise self._damaged("a series has lost points")
+
+    def _damaged(self, cause: object) -> ValueError:
+        return ValueError(f"{self._name} is damaged: {cause}.")
+
+    @contextmanager
+    def _plain_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except (sqlite3.Error, UnicodeDecodeError) as error:
+            match getattr(error, "sqlite_errorcode", 0) & 0xFF:
+                case sqlite3.SQLITE_NOTADB:
+                    raise ValueError(f"{self._name} is not the database of a run.") from None
+                case sqlite3.SQLITE_BUSY | sqlite3.SQLITE_PROTOCOL:
+                    raise TimeoutError(f"{self._name} is locked by another process.") from None
+                case sqlite3.SQLITE_FULL | sqlite3.SQLITE_IOERR:
+                    raise OSError(
+                        f"{self._name} cannot be written: the disk is full or failing ({error}). "
+                        "All that was flushed is still there; make room and try again."
+                    ) from None
+                case sqlite3.SQLITE_CANTOPEN | sqlite3.SQLITE_READONLY | sqlite3.SQLITE_PERM:
+                    raise OSError(f"{self._name} cannot be used: {error}.") from None
+            raise self._damaged(error) from None
+
+
+def _checksum(row: tuple[Any, ...]) -> int:
+    """The CRC-32 of the row's numbers and texts as a JSON list, followed by its blobs."""
+    checksum = zlib.crc32(json.dumps([x for x in row if not isinstance(x, bytes)]).encode())
+    for blob in row:
+        if isinstance(blob, bytes):
+            checksum = zlib.crc32(blob, checksum)
+    return checksum

@@ -1,0 +1,301 @@
+"""`RLRun`: the series and attributes of a reinforcement-learning run, in one SQLite file."""
+
+import json
+import os
+import weakref
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple, SupportsIndex, TypeAlias
+
+import numpy as np
+from torch import Tensor
+
+from rri_metrics._inputs import TensorLike
+from rri_metrics.logs import _arguments as arguments
+from rri_metrics.logs import _messages as messages
+from rri_metrics.logs._arguments import Attribute, AttributeValue
+from rri_metrics.logs._database import Database
+from rri_metrics.logs._logdict import logdict
+from rri_metrics.logs._points import NO_EPISODE, Batch, Points
+from rri_metrics.logs._reading import SeriesInfo, find, find_one, frame_of, info_of, logs_of
+from rri_metrics.logs._series import ENVIRONMENT_STEP, EPISODE, ML_STEP, Key, Rules, Series, Write
+from rri_metrics.logs._sink import Arrays, Scalars, Sink, flatten
+from rri_metrics.logs._store import Store
+
+Env: TypeAlias = str | SupportsIndex
+Envs: TypeAlias = Env | Sequence[Env] | Tensor | np.ndarray
+Labels: TypeAlias = Mapping[str, str] | None
+
+
+class Latest(NamedTuple):
+    """The highest RL step and episode that hold a point; None where there is none."""
+
+    rl_step: int | None
+    episode: int | None
+
+
+class Applied(NamedTuple):
+    """How many points were stored and how many were duplicates, and the latter as `rlSeries`."""
+
+    stored: int
+    duplicates: int
+    dropped: list[dict[str, Any]]
+
+
+class RLRun(Sink):
+    """A durable store for the series and environment attributes of one run.
+
+    A series is identified by its name, scale, labels and environment. A call that raises stores
+    nothing. What `flush` or `close` acknowledged survives the death of the process.
+
+    As a sink, the run stores per-update metrics with `write`, whose steps must increase for each
+    name. Only `write` and `write_config` keep to rank 0.
+
+    Args:
+        path: The SQLite file, which is created or continued. Without it, the run is in memory.
+        all_ranks: Let `write` and `write_config` work on every rank.
+        verify: Check the whole file when opening it. Each read checks its own rows in any case.
+
+    Raises:
+        ValueError: The file is foreign, damaged or from a newer release. It is left untouched.
+
+    Example:
+        >>> with RLRun() as run:
+        ...     run.log_env_steps("reward", [0.0, 1.0], env="maze", rl_step=0, episode=0)
+        ...     run.log_env_steps("reward", [5.0], env="maze", rl_step=1, episode=0)
+        ...     run.series("reward", env="maze").env_step["reward"]
+        tensor([0, 1, 2])
+    """
+
+    def __init__(
+        self,
+        path: str | os.PathLike[str] | None = None,
+        *,
+        all_ranks: bool = False,
+        verify: bool = True,
+    ) -> None:
+        super().__init__(all_ranks=all_ranks)
+        self._store = Store(Database(path, verify=verify))
+        weakref.finalize(self, self._store.close)
+
+    def log_episodes(
+        self,
+        name: str,
+        values: TensorLike,
+        *,
+        env: Envs,
+        rl_step: SupportsIndex,
+        episode: TensorLike,
+        labels: Labels = None,
+        ordered: bool = True,
+        timestamp: TensorLike | None = None,
+    ) -> None:
+        """Store one value per episode.
+
+        Args:
+            name: The name of the series.
+            values: A number or `[n]` values. Float32 and narrower floats are stored as float32,
+                all else as float64.
+            env: A name or number, or a list of them with one value each.
+            rl_step: The training progress, which never decreases within a series.
+            episode: The first episode number, or one per value.
+            labels: Strings that tell series of one name apart.
+            ordered: Whether episodes must increase. Otherwise they must only be new.
+            timestamp: Milliseconds since 1970, for all values or one per value. By default, now.
+        """
+        series = arguments.text("name", name), EPISODE, arguments.labels_json(labels)
+        batches = arguments.batches(values, env, rl_step, None, ("episode", episode), timestamp)
+        rules = Rules(bool(ordered))
+        self._store.add([Write(Key(*series, env), rules, batch) for env, batch in batches])
+
+    def log_env_steps(
+        self,
+        name: str,
+        values: TensorLike,
+        *,
+        env: Envs,
+        rl_step: SupportsIndex,
+        episode: TensorLike | None = None,
+        env_steps: TensorLike | None = None,
+        from_one: bool = False,
+        labels: Labels = None,
+        ordered: bool = True,
+        timestamp: TensorLike | None = None,
+    ) -> None:
+        """Store one value per environment step. Other arguments are as in `log_episodes`.
+
+        Args:
+            episode: The episode of all values, or one per value. Give it always or never.
+            env_steps: Your own number of the first step, or one per value. Give it always or
+                never. Going back to 0 or 1 restarts the episode, and discards its earlier steps.
+                Without it the run counts, from 0 in each episode.
+            from_one: Count the steps of each episode from 1.
+            ordered: Whether steps and counted episodes must increase.
+        """
+        series = arguments.text("name", name), ENVIRONMENT_STEP, arguments.labels_json(labels)
+        rules = Rules(bool(ordered), episode is not None, env_steps is not None, bool(from_one))
+        minors = "env_steps", 0 if env_steps is None else env_steps
+        batches = arguments.batches(values, env, rl_step, episode, minors, timestamp)
+        writes = [Write(Key(*series, env), rules, batch) for env, batch in batches]
+        if env_steps is None:
+            self._store.add_counted(writes)
+        else:
+            arguments.refuse_inner_restarts(writes)
+            self._store.add(writes)
+
+    def set_env_attributes(
+        self, env: Env, attributes: Mapping[str, Any], *, episode: SupportsIndex | None = None
+    ) -> None:
+        """Set attributes from `episode` on, or from the start. They are durable at once.
+
+        Values are str, int, float or bool. The keys of nested mappings are joined with `/`.
+        """
+        name = arguments.env_name(env)
+        number = NO_EPISODE if episode is None else arguments.index("episode", episode)
+        items = flatten("attributes", attributes).items()
+        checked = [arguments.attribute(name, number, path, value) for path, value in items]
+        with self._store.transaction(write=True) as database:
+            _put_attributes(database, checked)
+
+    def apply(self, update: Mapping[str, Any]) -> Applied:
+        """Store a JSON message with `rlSeries` and `envAttrUpdates`, durably, or none of it.
+
+        Duplicates are dropped and reported, so a message may be sent again.
+        """
+        writes, attributes, digest = messages.parse(update)
+        with self._store.flushed(write=True) as database:
+            _put_attributes(database, attributes)
+            dropped = self._store.apply(writes, digest)
+        sent, duplicates = (sum(len(w.batch.values) for w in part) for part in (writes, dropped))
+        return Applied(sent - duplicates, duplicates, messages.series_json(dropped))
+
+    def flush(self) -> None:
+        """Commit all that was logged. If the disk is full, raise and keep it for another try."""
+        self._store.flush()
+
+    def series(
+        self,
+        name: str,
+        *,
+        env: Env | None = None,
+        labels: Labels = None,
+        scale: str | None = None,
+        episode: SupportsIndex | None = None,
+    ) -> logdict:
+        """One series under the key `name`, with the axes `rl_step`, `episode` and `env_step`.
+
+        An axis that the series does not have is absent.
+
+        Args:
+            name: The name of the series.
+            env: Its environment; None for a per-update metric.
+            labels: All of its labels.
+            scale: `"EPISODE"` or `"ENVIRONMENT_STEP"`, needed if the name is on both.
+            episode: Read this episode alone.
+
+        Raises:
+            KeyError: There is no such series.
+        """
+        with self._store.flushed() as database:
+            return logs_of(find_one(database, name, env, labels, scale), episode)
+
+    def to_frame(
+        self,
+        name: str | None = None,
+        *,
+        env: Env | None = None,
+        labels: Labels = None,
+        scale: str | None = None,
+    ) -> Any:
+        """A pandas table with a row per point, of all series that match the given arguments.
+
+        Its columns are `name`, `scale`, `labels` (as JSON), `env`, `rl_step`, `episode`,
+        `env_step`, `timestamp` and `value`.
+        """
+        with self._store.flushed() as database:
+            return frame_of(find(database, name, env, labels, scale))
+
+    def list_series(self) -> list[SeriesInfo]:
+        """The `name`, `scale`, `labels`, `env` and number of `points` of each series."""
+        with self._store.flushed() as database:
+            return [info_of(series) for series in find(database)]
+
+    def environments(self) -> list[str]:
+        """The sorted names of all environments with a series or an attribute."""
+        sql = "SELECT env FROM series WHERE env != '' UNION SELECT env FROM attributes ORDER BY env"
+        with self._store.flushed() as database:
+            return [env for [env] in database.execute(sql)]
+
+    def latest(self, env: Env | None = None) -> Latest:
+        """The last `rl_step` and `episode` in the series of `env`, or in those of the whole run."""
+        with self._store.flushed() as database:
+            cursors = [series.cursor for series in find(database, env=env) if series.cursor]
+        return Latest(
+            max((cursor.rl_step for cursor in cursors), default=None),
+            max((c.top_episode for c in cursors if c.top_episode != NO_EPISODE), default=None),
+        )
+
+    def env_attributes(
+        self, env: Env, *, episode: SupportsIndex | None = None
+    ) -> dict[str, AttributeValue]:
+        """The attributes in effect in `episode`; without one, the newest of each."""
+        last = 2**63 - 1 if episode is None else arguments.index("episode", episode)
+        with self._store.transaction() as database:
+            found = _attributes(database, arguments.env_name(env), last)
+            return {attribute.path: attribute.value for attribute in found}
+
+    def config(self) -> dict[str, Any]:
+        """What `write_config` stored. A later value replaces an earlier one of its key."""
+        with self._store.transaction() as database:
+            return {json.loads(key): json.loads(value) for key, value in database.rows("config")}
+
+    def export(self) -> Iterator[dict[str, Any]]:
+        """All attributes and RL series, as messages for `apply` of at most 10,000 values each."""
+        for env in self.environments():
+            with self._store.transaction() as database:
+                attributes = _attributes(database, env)
+            for start in range(0, len(attributes), messages.MAX_VALUES):
+                yield messages.attributes_message(attributes[start : start + messages.MAX_VALUES])
+        with self._store.transaction() as database:
+            found = [(s, s.chunk_numbers()) for s in find(database) if s.key.scale != ML_STEP]
+        for series, numbers in found:
+            assert series.cursor is not None
+            chunks = self._chunks(series, numbers)
+            yield from messages.series_messages(series.key, series.cursor.rules, chunks)
+
+    def _chunks(self, series: Series, numbers: Iterable[int]) -> Iterator[Points]:
+        # A transaction for each, so that none is open while the caller has control.
+        for number in numbers:
+            with self._store.transaction():
+                found = [points for _, points in series.chunks("number = ?", number)]
+            yield from found
+
+    def _write(self, scalars: Scalars, arrays: Arrays, step: int) -> None:
+        step, now = arguments.index("step", step), arguments.now()
+        writes = [
+            Write(
+                Key(arguments.text("name", name), ML_STEP, "{}", ""),
+                Rules(),
+                Batch(step, NO_EPISODE, range(step, step + 1), now, arguments.floats(name, value)),
+            )
+            for name, value in scalars.items()
+        ]
+        self._store.add(writes)
+
+    def _write_config(self, config: dict[str, Any]) -> None:
+        with self._store.transaction(write=True) as database:
+            for key, value in config.items():
+                database.put("config", json.dumps(key), json.dumps(value))
+
+    def _close(self) -> None:
+        self._store.close()
+
+
+def _put_attributes(database: Database, attributes: Iterable[Attribute]) -> None:
+    for *place, value in attributes:
+        database.put("attributes", *place, json.dumps(value))
+
+
+def _attributes(database: Database, env: str, last_episode: int = 2**63 - 1) -> list[Attribute]:
+    where = "WHERE env = ? AND episode <= ? ORDER BY episode, path"
+    rows = database.rows("attributes", where, env, last_episode)
+    return [Attribute(env, episode, path, json.loads(value)) for _, episode, path, value in rows]
