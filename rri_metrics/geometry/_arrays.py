@@ -1,0 +1,36 @@
+"""The border between users' tensors and the float64 NumPy arrays that geometry works on."""
+
+from typing import TypeAlias
+
+import numpy as np
+import torch
+from jaxtyping import Float64, Shaped
+from torch import Tensor
+
+from rri_metrics._inputs import as_tensor
+
+Points: TypeAlias = Float64[np.ndarray, "_ 3"]
+Triangles: TypeAlias = Float64[np.ndarray, "_ 3 3"]
+Values: TypeAlias = Float64[np.ndarray, "_"]
+
+
+def rows_of_three(name: str, value: object) -> Shaped[Tensor, "n 3"]:
+    """`value` as a tensor of three columns. An empty list has no rows."""
+    rows = as_tensor(name, value)
+    if rows.shape == (0,):
+        return rows.reshape(0, 3)
+    if rows.ndim != 2 or rows.shape[1] != 3:
+        raise ValueError(f"Expected `{name}` to have shape [N, 3], got {list(rows.shape)}.")
+    return rows
+
+
+def to_numpy(tensor: Tensor) -> np.ndarray:
+    """`tensor` in float64, which may share its memory."""
+    return tensor.detach().cpu().double().numpy()
+
+
+def to_tensor(values: object, device: torch.device) -> Float64[Tensor, "..."]:
+    """A result for the user. It stays on the CPU for MPS, which has no float64."""
+    return torch.tensor(
+        values, dtype=torch.float64, device="cpu" if device.type == "mps" else device
+    )
