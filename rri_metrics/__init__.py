@@ -1,1 +1,63 @@
-"""Evaluation metrics for rollouts."""
+"""Evaluation metrics for rollouts: update per batch, compute at epoch end, on one rank or many."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from rri_metrics.functional import DEFAULT_RRI_EPSILON
+    from rri_metrics.metrics._agents import AgentMetrics, BaseMetrics, MultiAgentMetrics
+    from rri_metrics.metrics._collector import CollectorMetrics
+    from rri_metrics.metrics._curves import CurveMetrics
+    from rri_metrics.metrics._distribution import Distribution
+    from rri_metrics.metrics._episodes import EpisodeMetrics, EpisodeTracker
+    from rri_metrics.metrics._ranking import CandidateRankingMetrics
+    from rri_metrics.metrics._rollouts import SelectedRolloutMetrics
+    from rri_metrics.metrics._scalars import ScalarMetrics
+    from rri_metrics.metrics._table import ScoreTable
+
+__all__ = [
+    "DEFAULT_RRI_EPSILON",
+    "AgentMetrics",
+    "BaseMetrics",
+    "CandidateRankingMetrics",
+    "CollectorMetrics",
+    "CurveMetrics",
+    "Distribution",
+    "EpisodeMetrics",
+    "EpisodeTracker",
+    "MultiAgentMetrics",
+    "ScalarMetrics",
+    "ScoreTable",
+    "SelectedRolloutMetrics",
+]
+
+# Resolved on first use, so that the command line starts without torch.
+_HOMES = {
+    "DEFAULT_RRI_EPSILON": "functional",
+    "AgentMetrics": "metrics._agents",
+    "BaseMetrics": "metrics._agents",
+    "CandidateRankingMetrics": "metrics._ranking",
+    "CollectorMetrics": "metrics._collector",
+    "CurveMetrics": "metrics._curves",
+    "Distribution": "metrics._distribution",
+    "EpisodeMetrics": "metrics._episodes",
+    "EpisodeTracker": "metrics._episodes",
+    "MultiAgentMetrics": "metrics._agents",
+    "ScalarMetrics": "metrics._scalars",
+    "ScoreTable": "metrics._table",
+    "SelectedRolloutMetrics": "metrics._rollouts",
+}
+_SUBMODULES = ("compare", "functional", "geometry", "logs", "torchmetrics_multi")
+
+if not TYPE_CHECKING:  # or type checkers would accept any name
+
+    def __getattr__(name: str) -> object:
+        if name in _SUBMODULES:
+            return import_module(f"{__name__}.{name}")
+        if name not in _HOMES:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, *_SUBMODULES]

@@ -8,6 +8,10 @@ import torch
 from torch import Tensor
 
 TensorLike: TypeAlias = Tensor | np.ndarray | np.generic | float | Sequence[Any]
+Array: TypeAlias = Tensor | np.ndarray
+
+_READY = frozenset({torch.float32, torch.float64, torch.int64, torch.int32, torch.bool})
+_READY_ARRAYS = frozenset(map(np.dtype, ("float32", "float64", "int64", "bool")))
 
 
 def as_tensor(name: str, value: object) -> Tensor:
@@ -21,7 +25,8 @@ def as_tensor(name: str, value: object) -> Tensor:
         parts = [as_tensor(name, part) for part in value]
         if any(part.shape != parts[0].shape for part in parts):
             raise ValueError(f"Expected the items of `{name}` to have one shape, got several.")
-        return torch.stack([part.to(parts[0].device) for part in parts])
+        with torch.autocast("cpu", enabled=False):  # it refuses to stack the other half type
+            return torch.stack([move(part, parts[0].device) for part in parts])
     return torch.from_numpy(as_array(name, value))
 
 
@@ -37,7 +42,50 @@ def as_array(name: str, value: object) -> np.ndarray:
         raise ValueError(f"Expected `{name}` to hold real numbers, got {value!r:.80}.")
     if array.dtype.itemsize > 8:
         return array.astype(np.float64)
-    if array.flags.c_contiguous and array.flags.writeable and array.dtype.isnative:
-        # NumPy calls a reversed axis of length 1 contiguous; torch refuses its stride.
-        return array if array.size > 1 and 1 not in array.shape else array.copy()
+    # NumPy calls a reversed axis of length 1 contiguous; torch refuses its stride.
+    if array.flags.carray and array.dtype.isnative and min(array.shape, default=2) > 1:
+        return array
     return array.astype(array.dtype.newbyteorder("="), order="C")
+
+
+def as_operand(name: str, value: object) -> Tensor:
+    """`as_tensor`, with half precision and the small and unsigned integers widened."""
+    if isinstance(value, Tensor) and value.dtype in _READY and value.layout is torch.strided:
+        return value
+    tensor = as_tensor(name, value)
+    if tensor.dtype in _READY:
+        return tensor
+    if tensor.is_floating_point():
+        return tensor.float()
+    if tensor.dtype is torch.uint64 and not (tensor.is_cpu and tensor.long().ge(0).all()):
+        return tensor.double()
+    return tensor.long()
+
+
+def as_operand_or_array(name: str, value: object) -> Array:
+    """`as_operand`, but a plain NumPy array stays one: small ones are much cheaper to copy."""
+    if type(value) is np.ndarray and value.dtype in _READY_ARRAYS:
+        return value
+    return as_operand(name, value)
+
+
+def as_mask(value: object, shape: tuple[int, ...], like: str) -> Tensor | None:
+    """A `valid_mask` as booleans. It must have `shape`, which is that of `like`."""
+    if value is None:
+        return None
+    mask = as_operand("valid_mask", value)
+    if mask.shape != shape:
+        raise wrong_shape("valid_mask", f"{list(shape)}, like {like}", mask)
+    return mask if mask.dtype is torch.bool else mask != 0
+
+
+def wrong_shape(name: str, expected: str, got: Array) -> ValueError:
+    return ValueError(f"Expected `{name}` to have shape {expected}, got {list(got.shape)}.")
+
+
+def move(tensor: Tensor, device: torch.device) -> Tensor:
+    """`tensor` on `device`, without waiting for an accelerator where that is safe."""
+    if tensor.device == device:
+        return tensor
+    # A copy from pinned memory would still be reading it after we return.
+    return tensor.to(device, non_blocking=tensor.is_cpu and not tensor.is_pinned())

@@ -1,7 +1,8 @@
-"""Checks of numeric options. They need no torch, so the command line can use them too."""
+"""Checks of options. They need no torch, so the command line can use them too."""
 
 import math
 import numbers
+from collections.abc import Iterable
 
 
 def non_negative(name: str, value: object) -> float:
@@ -16,3 +17,13 @@ def whole_number(name: str, value: object, *, minimum: int = 1) -> int:
     if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < minimum:
         raise ValueError(f"Expected `{name}` to be an integer >= {minimum}, got {value!r}.")
     return int(value)
+
+
+def distinct_names(name: str, value: object, *, minimum: int = 1) -> list[str]:
+    """An option that must be several different strings."""
+    names = list(value) if isinstance(value, Iterable) and not isinstance(value, str) else None
+    if names is None or not all(isinstance(item, str) for item in names):
+        raise ValueError(f"Expected `{name}` to be a list of strings, got {value!r}.")
+    if len(set(names)) < max(len(names), minimum):
+        raise ValueError(f"Expected `{name}` to hold distinct names, got {names!r}.")
+    return [str(item) for item in names]

@@ -1,0 +1,464 @@
+"""The base of every Metric. All overrides of TorchMetrics' hooks are in this file."""
+
+import copy
+import functools
+import math
+import warnings
+from abc import abstractmethod
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any, ClassVar, Generic, Self, TypeVar, cast
+
+import torch
+from torch import Tensor
+from torchmetrics import Metric
+from torchmetrics.utilities.exceptions import TorchMetricsUserError
+
+from rri_metrics._inputs import Array, move
+from rri_metrics._plotting import figure_and_axes, plain_text
+from rri_metrics._state.accumulator import Accumulator, map_tensors
+from rri_metrics._state.config import check_config
+from rri_metrics._state.moments import Moments
+from rri_metrics._state.packing import as_tuples, checksum, pack, rebuild, unpack
+from rri_metrics._state.staging import Queue
+from rri_metrics._state.sync import gather_bytes, global_rank, is_member
+
+_A = TypeVar("_A", bound=Accumulator)
+_T = TypeVar("_T")
+_F = TypeVar("_F", bound=Callable[..., Any])
+_CPU = torch.device("cpu")
+
+
+def eager(method: _F) -> _F:
+    """Keep `torch.compile` out: it would specialise on the queue, to no gain."""
+    return cast(_F, torch.compiler.disable(method))
+
+
+def synced(method: _F, *, samples: bool = False) -> _F:
+    """Make a method read the state of all ranks, as `compute` does. Raw samples only on request."""
+
+    @functools.wraps(method)
+    def on_all_ranks(self: "MergeableMetric[Any]", *args: Any, **kwargs: Any) -> Any:
+        with self._reading(samples):
+            return method(self, *args, **kwargs)
+
+    return eager(cast(_F, on_all_ranks))
+
+
+class MergeableMetric(Metric, Generic[_A]):
+    """A Metric whose state is one accumulator.
+
+    A subclass names its `_kind`, checks its input in `update` and passes it to `_stage`, turns
+    batches into accumulators in `_measure`, and reads `_state` in `compute`.
+
+    Args:
+        empty: The accumulator of no data.
+        options: The arguments that change what the state means. They become read-only attributes.
+        local: Tensors that carry over between batches. They are saved, but never merged or synced.
+    """
+
+    full_state_update = False
+    is_differentiable: bool | None = True
+    _kind: ClassVar[str]  # stored in checkpoints, so it outlives the name of the class
+
+    def __init__(
+        self,
+        empty: _A,
+        options: Mapping[str, Any] | None = None,
+        local: tuple[Tensor, ...] = (),
+        /,
+        **metric_kwargs: Any,
+    ) -> None:
+        super().__init__(**{"compute_with_cache": False, **metric_kwargs})
+        self._config: dict[str, Any] = {"kind": self._kind, "options": dict(options or {})}
+        vars(self).update(self._config["options"])
+        self._empty, self._first_local = map_tensors(Tensor.cpu, (empty, local))
+        self._held, self._local = self._at_home((empty, local))
+        self._unsynced: _A | None = None
+        self._queue = Queue()
+        self._lost_group = False
+        # TorchMetrics sees the state as bytes, which no wrapper's cast can round. NaN equals
+        # nothing, so a MetricCollection never lets this metric borrow the state of another.
+        self._ungrouped = torch.tensor(math.nan, dtype=torch.float64, device=_CPU)
+        packed = pack({**self._config, "state": self._empty}, _CPU)
+        self._defaults = {"_ungrouped": self._ungrouped, "packed": packed}
+        self._reductions = dict.fromkeys(self._defaults)
+        self._persistent = {"packed": False}
+
+    # What a subclass provides or may change
+
+    @abstractmethod
+    def _measure(self, label: Any, /, *batch: Any, **_: Any) -> _A:
+        """The accumulator of a batch: the staged arrays of one label, joined, as tensors."""
+
+    def _merged(self, *parts: _A) -> _A:
+        return parts[0].merge(*parts[1:])
+
+    def _reported(self) -> _A:
+        """What this rank adds to a result."""
+        return self._state
+
+    def _saved_local(self) -> Any:
+        return self._local
+
+    def _load_local(self, saved: Any, source: str) -> None:
+        """Take over what `_saved_local` gave, or raise before changing anything."""
+        self._local = self._at_home(saved)
+
+    @property
+    def _home(self) -> torch.device:
+        """Where the state lives. MPS has no float64."""
+        return _CPU if self._device.type == "mps" else self._device
+
+    # Accumulating
+
+    def _stage(self, *batch: Array | None, label: Hashable = None) -> None:
+        """Queue arrays that share their first axis. Call this only after all checks."""
+        if self._queue.add(label, batch):
+            self._fold()
+
+    @property
+    def _in_forward(self) -> bool:
+        """Only then are gradients of use."""
+        return not self._queue.copies
+
+    def _fold(self) -> None:
+        if self._queue.groups:
+            with self._restoring("_local", always=False):
+                joined = self._queue.joined(self._home)
+                self._absorb(*[self._measure(label, *batch) for label, batch in joined])
+            self._queue.clear()
+
+    def _absorb(self, *parts: _A) -> None:
+        self._held = self._merged(self._held, *parts).trimmed()
+
+    @property
+    def _state(self) -> _A:
+        self._fold()
+        return self._held
+
+    def _wrap_update(self, update: Callable[..., Any]) -> Callable[..., Any]:
+        attributes = vars(self)  # `Module.__setattr__` would cost as much as the update
+
+        @functools.wraps(update)
+        def counted(*args: Any, **kwargs: Any) -> None:
+            if attributes["_is_synced"]:
+                self._refuse_if_synced()
+            update(*args, **kwargs)
+            attributes["_update_count"] += 1
+
+        return eager(counted)
+
+    @eager
+    def forward(self, *args: Any, **kwargs: Any) -> Any:
+        """Like `update`, and returns what `compute` would give for this batch alone."""
+        before = self._state
+        with self._restoring("_held", "_local", "_update_count", always=False):
+            with self._restoring("_queue"):
+                self._held, self._queue = self._at_home(self._empty), Queue(copies=False)
+                self.update(*args, **kwargs)
+                batch = self._state
+            with self._showing(self._gathered(lambda: batch) if self.dist_sync_on_step else batch):
+                result = self.compute()
+            batch, self._local = map_tensors(lambda t: t.detach().clone(), (batch, self._local))
+            self._held = before
+            self._absorb(batch)
+        return result
+
+    def merge_state(self, incoming_state: dict[str, Any] | Metric) -> None:
+        """Add the data of another metric of the same configuration, or of its `metric_state`."""
+        if not isinstance(incoming_state, dict | Metric):
+            raise ValueError(f"Expected a Metric or a dict to merge, got {type(incoming_state)}.")
+        is_dict = isinstance(incoming_state, dict)
+        self._reduce_states(incoming_state if is_dict else incoming_state.metric_state)
+
+    @eager
+    def _reduce_states(self, incoming_state: dict[str, Any]) -> None:
+        self._refuse_if_synced()
+        source = "the merged metric"
+        state = self._state_in(unpack(incoming_state.get("packed"), source), source)
+        self._fold()
+        self._absorb(self._at_home(state))
+
+    @eager
+    def reset(self) -> None:
+        """Forget all data."""
+        self._fold()  # queued batches may still advance `_local`
+        self._held, self._unsynced = self._at_home(self._empty), None
+        self._update_count, self._is_synced = 0, False
+
+    def add_state(self, *args: Any, **kwargs: Any) -> None:
+        raise TypeError(
+            f"{type(self).__name__} would not sync or reset an added state; keep that state in a "
+            "Metric of its own."
+        )
+
+    # Syncing
+
+    def _wrap_compute(self, compute: Callable[..., Any]) -> Callable[..., Any]:
+        # Never cached: a rank with a cached result would skip the collective and hang the others.
+        @functools.wraps(compute)
+        def on_all_ranks(*args: Any, **kwargs: Any) -> Any:
+            with self._reading(samples=False):
+                return compute(*args, **kwargs)
+
+        return eager(on_all_ranks)
+
+    @eager
+    def sync(
+        self,
+        dist_sync_fn: Callable[..., Any] | None = None,
+        process_group: Any = None,
+        should_sync: bool = True,
+        distributed_available: Callable[..., Any] | None = None,
+    ) -> None:
+        """Replace the state by that of all ranks, until `unsync`."""
+        if should_sync and self._is_synced:
+            raise TorchMetricsUserError("The Metric has already been synced.")
+        if should_sync and (distributed_available or self.distributed_available_fn)():
+            everyone = self._exchanged(self._reported, dist_sync_fn, process_group)
+            self._unsynced, self._held, self._is_synced = self._state, everyone, True
+
+    def unsync(self, should_unsync: bool = True) -> None:
+        """Return to this rank's own state."""
+        if should_unsync:
+            if self._unsynced is None:
+                raise TorchMetricsUserError("The Metric has already been un-synced.")
+            self._unsynced, self._held, self._is_synced = None, self._unsynced, False
+
+    @contextmanager
+    def sync_context(
+        self,
+        dist_sync_fn: Callable[..., Any] | None = None,
+        process_group: Any = None,
+        should_sync: bool = True,
+        should_unsync: bool = True,
+        distributed_available: Callable[..., Any] | None = None,
+    ) -> Iterator[None]:
+        """`sync` on entry and `unsync` on exit, also after an error."""
+        self.sync(dist_sync_fn, process_group, should_sync, distributed_available)
+        try:
+            yield
+        finally:
+            self.unsync(should_sync and should_unsync and self._is_synced)
+
+    @contextmanager
+    def _reading(self, samples: bool) -> Iterator[None]:
+        def own() -> _A:
+            return self._reported() if samples else self._reported().without_samples()
+
+        if self._is_synced:
+            yield
+        else:
+            with self._showing(self._gathered(own) if self.sync_on_compute else own()):
+                yield
+
+    @contextmanager
+    def _showing(self, state: _A) -> Iterator[None]:
+        with self._restoring("_held", "_is_synced"):
+            vars(self).update(_held=state, _is_synced=True)
+            yield
+
+    def _gathered(self, own: Callable[[], _A]) -> _A:
+        return self._exchanged(own) if self.distributed_available_fn() else own()
+
+    def _exchanged(self, own: Callable[[], _A], gather: Any = None, group: Any = None) -> _A:
+        """The merge of all ranks' `own()`. Whatever goes wrong, it goes wrong on every rank."""
+        group = self.process_group if group is None else group
+        if not is_member(group):
+            return own()
+        if group is None and self._lost_group:
+            warnings.warn(
+                "This metric had a `process_group` when it was pickled, and now syncs over all "
+                "ranks. Set `process_group` again.",
+                stacklevel=2,
+            )
+        try:
+            state = map_tensors(Tensor.cpu, own())
+            sent = pack({**self._config, "state": state}, _CPU)
+        except Exception as error:  # the other ranks are already waiting for this one
+            sent = pack({"error": f"{type(error).__name__}: {error}"}, _CPU)
+        received = gather_bytes(sent, group, gather or self.dist_sync_fn, self._device)
+        parts = [
+            self._state_in(unpack(packed, f"rank {rank}"), f"rank {rank}")
+            for rank, packed in enumerate(received)
+        ]
+        for rank, packed in enumerate(received):
+            if torch.equal(packed, sent):
+                parts[rank] = state  # the same values, but with their gradients
+                break
+        # On the CPU and in rank order, so that all ranks get the same bits.
+        return self._at_home(self._merged(*parts))
+
+    def _refuse_if_synced(self) -> None:
+        if self._is_synced:
+            raise TorchMetricsUserError("A synced Metric cannot change; call `unsync` first.")
+
+    # Saving, copying and moving
+
+    @property
+    def packed(self) -> Tensor:
+        """The configuration and the whole state, as bytes."""
+        return self._packed()
+
+    @packed.setter
+    def packed(self, packed: Tensor) -> None:
+        source = "the assigned state"
+        self._load(unpack(packed, source), source)
+
+    @property
+    def metric_state(self) -> dict[str, Any]:
+        """A copy of the state, which `merge_state` accepts."""
+        return {"packed": self.packed}
+
+    @eager
+    def _packed(self, **more: Any) -> Tensor:
+        content = {**self._config, "state": self._state, "local": self._saved_local(), **more}
+        return pack(content, self._home)
+
+    def _state_in(self, content: Mapping[str, Any], source: str) -> _A:
+        if "error" in content:
+            raise ValueError(f"The state of {source} cannot be read. {content['error']}")
+        check_config(type(self), self._config, content, source)
+        return rebuild(self._empty, content["state"])
+
+    def _load(self, content: Mapping[str, Any], source: str) -> None:
+        self._refuse_if_synced()
+        state = self._at_home(self._state_in(content, source))
+        self._fold()
+        self._load_local(as_tuples(content["local"]), source)
+        self._held = state
+
+    def state_dict(  # type: ignore[override]
+        self, destination: dict[str, Any] | None = None, prefix: str = "", keep_vars: bool = False
+    ) -> dict[str, Any]:
+        """After `persistent(True)`, the state of this rank, or of all inside `sync_context`."""
+        saved: dict[str, Any] = torch.nn.Module.state_dict(
+            self, destination=cast(Any, destination), prefix=prefix, keep_vars=keep_vars
+        )
+        if self._persistent["packed"]:
+            packed = self._packed(rank=0 if self._is_synced else global_rank())
+            saved[f"{prefix}packed"] = packed
+            saved[f"{prefix}checksum"] = torch.tensor(checksum(packed, "this metric"), device=_CPU)
+        return saved
+
+    def _load_from_state_dict(
+        self,
+        state_dict: dict[str, Any],
+        prefix: str,
+        local_metadata: dict[str, Any],
+        strict: bool,
+        missing_keys: list[str],
+        unexpected_keys: list[str],
+        error_msgs: list[str],
+    ) -> None:
+        source, known = "the checkpoint", len(unexpected_keys)
+        packed, crc = (state_dict.pop(prefix + name, None) for name in ("packed", "checksum"))
+        torch.nn.Module._load_from_state_dict(
+            self, state_dict, prefix, local_metadata, True, missing_keys, unexpected_keys, error_msgs
+        )
+        if packed is None and crc is None:
+            missing_keys += [f"{prefix}packed"] * self._persistent["packed"]
+            return
+        if unexpected_keys[known:]:
+            raise ValueError(f"The checkpoint has unknown entries: {unexpected_keys[known:]}.")
+        if not isinstance(crc, Tensor) or crc.tolist() != checksum(packed, source):
+            raise ValueError("The checkpoint is damaged: its state does not match its checksum.")
+        content = unpack(packed, source)
+        state = self._state_in(content, source)
+        is_copy = global_rank() > 0 and content["rank"] != global_rank() and self.sync_on_compute
+        if is_copy and (content["local"] or not _same_bytes(state, self._empty)):
+            warnings.warn(
+                f"Rank {global_rank()} loads a metric state that rank {content['rank']} saved. If "
+                "several ranks load it, its data count several times: load it on rank 0 only, or "
+                "give each rank its own checkpoint.",
+                stacklevel=2,
+            )
+        self._load(content, source)
+
+    def __getstate__(self) -> dict[str, Any]:
+        self._fold()
+        lost = self._lost_group or self.process_group is not None
+        fresh = {"_queue": Queue(), "process_group": None, "_lost_group": lost}
+        return super().__getstate__() | fresh
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        twin = memo[id(self)] = object.__new__(type(self))
+        state = copy.deepcopy(self.__getstate__(), memo)
+        shared = {"process_group": self.process_group, "_lost_group": self._lost_group}
+        twin.__setstate__(state | shared)
+        return twin
+
+    def _apply(self, fn: Callable[..., Any], *_: Any, **__: Any) -> Self:
+        torch.nn.Module._apply(self, fn)  # type: ignore[no-untyped-call]
+        device = fn(torch.zeros(1, device=self._device)).device
+        if device != self._device:
+            held = (self._state, self._unsynced, self._local)
+            if self._device.type == "meta":  # no values to move
+                held = (self._empty, None, self._first_local)
+            self._device = device
+            self._held, self._unsynced, self._local = self._at_home(held)
+        return self
+
+    def _at_home(self, value: _T) -> _T:
+        return map_tensors(functools.partial(move, device=self._home), value)
+
+    @contextmanager
+    def _restoring(self, *names: str, always: bool = True) -> Iterator[None]:
+        """Put these attributes back after the block: always, or only if it raises."""
+        before = {name: vars(self)[name] for name in names}
+        try:
+            yield
+        except BaseException:
+            always = True
+            raise
+        finally:
+            if always:
+                vars(self).update(before)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if "_config" in vars(self) and name in self._config["options"]:
+            raise AttributeError(f"`{name}` is read-only, because the state depends on it.")
+        super().__setattr__(name, value)
+
+    def __hash__(self) -> int:
+        return object.__hash__(self)
+
+    def extra_repr(self) -> str:
+        return ", ".join(f"{name}={value!r}" for name, value in self._config["options"].items())
+
+    def plot(self, val: Any = None, ax: Any = None) -> tuple[Any, Any]:
+        """Draw one result, or several in order, as TorchMetrics does; by default `compute()`.
+
+        Returns:
+            The figure and the axes.
+        """
+
+        def labelled(result: Any) -> Any:
+            if isinstance(result, Sequence):
+                return [labelled(step) for step in result]
+            is_dict = isinstance(result, Mapping)
+            return {plain_text(k): v for k, v in result.items()} if is_dict else result
+
+        val = labelled(self.compute() if val is None else val)
+        figure, ax = figure_and_axes(ax)
+        self._plot(val, ax)
+        return figure, ax
+
+
+class MomentsMetric(MergeableMetric[Moments]):
+    """A Metric that reports the mean of the finite samples under each key."""
+
+    def compute(self) -> dict[str, Tensor]:
+        """The means, over all ranks."""
+        return self._state.means()
+
+    @synced
+    def describe(self) -> dict[str, dict[str, Tensor]]:
+        """For each mean, over all ranks: `count`, `mean`, `std`, `sem`, `min` and `max` of its
+        finite values, and `nonfinite`, the number of the others."""
+        return self._state.describe()
+
+
+def _same_bytes(a: Accumulator, b: Accumulator) -> bool:
+    return torch.equal(pack({"state": a}, _CPU), pack({"state": b}, _CPU))

@@ -1,0 +1,36 @@
+"""What a state means. States of different configurations never mix."""
+
+import inspect
+from collections.abc import Mapping
+from typing import Any
+
+from rri_metrics._state.packing import as_tuples
+
+
+def check_config(cls: type, own: Mapping[str, Any], theirs: Mapping[str, Any], source: str) -> None:
+    """Raise `ValueError` unless both have the same `kind` and `options`."""
+    if theirs.get("kind") != own["kind"]:
+        raise different("kind", own["kind"], theirs.get("kind"), source)
+    for name in sorted(own["options"].keys() | theirs["options"].keys()):
+        # An option that a state lacks was added later, with the old behaviour as its default.
+        here, there = (
+            side["options"][name] if name in side["options"] else _default(cls, name)
+            for side in (own, theirs)
+        )
+        if as_tuples(here) != as_tuples(there):
+            raise different(name, here, there, source)
+
+
+def different(option: str, here: object, there: object, source: str) -> ValueError:
+    return ValueError(
+        f"States of different configurations cannot mix: `{option}` is {here!r} here, "
+        f"but {there!r} in {source}."
+    )
+
+
+def _default(cls: type, option: str) -> object:
+    for base in cls.__mro__:
+        parameter = inspect.signature(base.__init__).parameters.get(option)  # type: ignore[misc]
+        if parameter is not None and parameter.default is not parameter.empty:
+            return parameter.default
+    return "<unknown>"

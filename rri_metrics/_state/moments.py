@@ -1,0 +1,158 @@
+"""Count, mean, spread and range of the samples under each key."""
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, Self
+
+import torch
+from jaxtyping import Bool, Float64, Shaped
+from torch import Tensor
+
+from rri_metrics._inputs import move
+from rri_metrics._state.accumulator import Accumulator, Key
+
+
+class Columns(NamedTuple):
+    """The columns of `Moments.table`. Counts are exact up to 2^53."""
+
+    size: Tensor  # the first five describe the finite samples
+    total: Tensor
+    squares: Tensor  # about the mean
+    low: Tensor
+    high: Tensor
+    nonfinite: Tensor
+    nonfinite_total: Tensor  # 0, an infinity or NaN
+
+
+_NO_SAMPLES = (0.0, 0.0, 0.0, math.inf, -math.inf, 0.0, 0.0)
+
+
+@dataclass(frozen=True, eq=False)
+class Moments(Accumulator):
+    """One row of `Columns` per key. A merge keeps the keys of all sides, in order of appearance."""
+
+    keys: tuple[Key, ...]
+    table: Float64[Tensor, "keys 7"]
+
+    @classmethod
+    def empty(cls, keys: Iterable[Key] = (), device: torch.device | str = "cpu") -> Self:
+        keys = tuple(keys)
+        row = torch.tensor(_NO_SAMPLES, dtype=torch.float64, device="cpu")
+        return cls(keys, move(row.repeat(len(keys), 1), torch.device(device)))
+
+    @classmethod
+    def of(
+        cls,
+        keys: Iterable[Key],
+        samples: Shaped[Tensor, "keys samples"] | Sequence[Shaped[Tensor, "samples"]],
+        mask: Bool[Tensor, "*#keys samples"] | None = None,
+    ) -> Self:
+        """The moments of each key's row of `samples`. The totals keep their gradients."""
+        if not isinstance(samples, Tensor):
+            samples = torch.stack([row.double() for row in samples])
+        samples = samples.double()
+        if samples.shape[1] == 0:
+            return cls.empty(keys, samples.device)
+        values = samples.detach()
+        if mask is None and values.is_cpu and math.isfinite(values.sum()):
+            # Nothing to leave out, and `where` is slow on the CPU.
+            finite = None
+            nonfinite = nonfinite_total = values.new_zeros(len(values))
+            size = nonfinite + values.shape[1]
+        else:
+            finite = values.abs() < math.inf
+            others = ~finite
+            if mask is not None:
+                finite, others = finite & mask, others & mask
+            size, nonfinite = finite.sum(1).double(), others.sum(1).double()
+            nonfinite_total = values.where(others, 0.0).sum(1)
+
+        def kept(x: Tensor, fill: float) -> Tensor:
+            return x if finite is None else x.where(finite, fill)
+
+        total = kept(samples, 0.0).sum(1)
+        squares = kept(values - (total.detach() / size)[:, None], 0.0).square_().sum(1)
+        low, high = kept(values, math.inf).amin(1), kept(values, -math.inf).amax(1)
+        columns = (size, total, squares, low, high, nonfinite, nonfinite_total)
+        return cls(tuple(keys), torch.stack(columns, 1))
+
+    def merge(self, *others: Self) -> Self:
+        parts = [part for part in (self, *others) if part.keys]
+        if len(parts) < 2:
+            return parts[0] if parts else self
+        keys, tables = _aligned(parts)
+        each, summed = Columns(*tables.unbind(2)), Columns(*tables.sum(0).unbind(1))
+        # Chan's rule: add the spread of the parts' means about the common mean.
+        shift = each.total / each.size.clamp(min=1) - summed.total / summed.size.clamp(min=1)
+        between = (each.size * shift * shift).sum(0).detach()
+        merged = summed._replace(
+            squares=summed.squares + between, low=each.low.amin(0), high=each.high.amax(0)
+        )
+        return type(self)(keys, torch.stack(merged, 1))
+
+    @property
+    def columns(self) -> Columns:
+        return Columns(*self.table.unbind(1))
+
+    def mean(self, *, finite_only: bool = True) -> Float64[Tensor, "keys"]:
+        """NaN for a key without samples."""
+        if not finite_only:
+            total, count = self.sums()
+            return total / count
+        columns = self.columns
+        return columns.total / columns.size
+
+    def sums(self) -> tuple[Float64[Tensor, "keys"], Float64[Tensor, "keys"]]:
+        """The sum and the number of all samples, finite or not."""
+        columns = self.columns
+        return columns.total + columns.nonfinite_total, columns.size + columns.nonfinite
+
+    def means(self, *, finite_only: bool = True) -> dict[str, Tensor]:
+        """The result of `compute()`."""
+        return self.by_name(self.mean(finite_only=finite_only).float())
+
+    def statistics(self) -> dict[str, Shaped[Tensor, "keys"]]:
+        columns = self.columns
+        size = columns.size
+        std = (columns.squares / (size - 1)).sqrt().where(size > 1, math.nan)
+        return {
+            "count": size.long(),
+            "mean": self.mean().float(),
+            "std": std.float(),
+            "sem": (std / size.sqrt()).float(),
+            "min": columns.low.where(size > 0, math.nan).float(),
+            "max": columns.high.where(size > 0, math.nan).float(),
+            "nonfinite": columns.nonfinite.long(),
+        }
+
+    def describe(self) -> dict[str, dict[str, Tensor]]:
+        """The result of `describe()`."""
+        named = {name: self.by_name(column) for name, column in self.statistics().items()}
+        return {key: {name: named[name][key] for name in named} for key in named["count"]}
+
+    def by_name(self, values: Shaped[Tensor, "keys"]) -> dict[str, Tensor]:
+        return dict(zip(map(key_name, self.keys), values.unbind(), strict=True))
+
+    def __getitem__(self, rows: slice) -> Self:
+        return type(self)(self.keys[rows], self.table[rows])
+
+
+def key_name(key: Key) -> str:
+    """How a key appears in results."""
+    return key if isinstance(key, str) else "/".join(key)
+
+
+def _aligned(parts: Sequence[Moments]) -> tuple[tuple[Key, ...], Float64[Tensor, "parts keys 7"]]:
+    """All keys, and under each one its rows, padded with empty ones."""
+    if all(part.keys == parts[0].keys for part in parts):
+        return parts[0].keys, torch.stack([part.table for part in parts])
+    rows: dict[Key, list[int]] = {}
+    for row, key in enumerate((key for part in parts for key in part.keys), start=1):
+        rows.setdefault(key, []).append(row)
+    depth = max(map(len, rows.values()))
+    index = torch.tensor([own + [0] * (depth - len(own)) for own in rows.values()], device="cpu")
+    device = parts[0].table.device
+    table = torch.cat([Moments.empty([""], device).table, *(part.table for part in parts)])
+    picked = table.index_select(0, move(index.T.flatten(), device))
+    return tuple(rows), picked.view(depth, len(rows), -1)

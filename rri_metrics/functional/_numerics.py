@@ -1,0 +1,37 @@
+"""Precision, and absent entries: what all formulas share."""
+
+import math
+from collections.abc import Callable
+
+import torch
+from jaxtyping import Bool, Float, Int64, Shaped
+from torch import Tensor
+
+
+def widen(values: Shaped[Tensor, "*shape"]) -> Float[Tensor, "*shape"]:
+    """`values` in the precision of all our arithmetic: float64, which only MPS lacks."""
+    return values.float() if values.is_mps else values.double()
+
+
+def result_dtype(dtype: torch.dtype) -> torch.dtype:
+    """What a public function gives for inputs of `dtype`."""
+    return torch.promote_types(dtype, torch.float32)
+
+
+def defined_where(
+    valid: Bool[Tensor, "..."], formula: Callable[..., Tensor], *inputs: Float[Tensor, "..."]
+) -> Float[Tensor, "..."]:
+    """An elementwise `formula` where `valid` and NaN elsewhere. Only finite results have gradients."""
+    value = formula(*inputs).where(valid, math.nan)
+    if not value.requires_grad:
+        return value
+    # Masking the output is not enough: its zero gradient would meet an infinite derivative.
+    finite = value.isfinite()
+    return formula(*(x.where(finite, 1.0) for x in inputs)).where(finite, value.detach())
+
+
+def last_true(flags: Bool[Tensor, "*shape"], dim: int) -> Int64[Tensor, "*shape"]:
+    """At each position along `dim`, the index of the latest true flag so far, or -1."""
+    flags = flags.movedim(dim, -1)
+    number = torch.arange(1, flags.shape[-1] + 1, device=flags.device)
+    return ((number * flags).cummax(-1).values - 1).movedim(-1, dim)

@@ -1,0 +1,1 @@
+"""One thin Metric per question. Import them from `rri_metrics`."""
