@@ -112,4 +112,6 @@ def _input_and_output(command: argparse.ArgumentParser) -> None:
         default="text",
         help="(default: text)",
     )
-    command.add_argument("--plot", metavar="FILE", help="also save a plot: .png, .pdf or .svg")
+    command.add_argument(
+        "--plot", metavar="FILE", help="also save a plot: .png, .pdf, .svg or .jpg"
+    )

@@ -211,10 +211,11 @@ class _Suite:
     def notes(self) -> list[str]:
         if not self._few_runs:
             return self._notes
+        fewest = counted(min(self._few_runs.values()), "run")
         return [
             *self._notes,
-            f"{some(self._few_runs)}: with as few as {counted(min(self._few_runs.values()), 'run')} "
-            f"of a task, bootstrap intervals are too narrow. Use {_ENOUGH_RUNS} or more.",
+            f"{some(self._few_runs)}: with as few as {fewest} of a task, "
+            f"bootstrap intervals are too narrow. Use {_ENOUGH_RUNS} or more.",
         ]
 
     def frame(self, key: str) -> pd.DataFrame:

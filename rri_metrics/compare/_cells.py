@@ -3,7 +3,6 @@
 import math
 import re
 import unicodedata
-from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -14,7 +13,8 @@ _WORDS = {
     "true": 1.0,
     "false": 0.0,
 }
-# A whole number with this mark between its thousands, or the start of one with decimals.
+_TOTALS = {"total", "grand total", "sum", "mean", "average", "all"}
+# What a whole number looks like with this mark between its thousands.
 _GROUPED = {mark: re.compile(rf"[+-]?[1-9]\d{{0,2}}([{mark}]\d{{3}})+") for mark in ".,"}
 _OTHER = {".": ",", ",": "."}
 
@@ -58,6 +58,10 @@ class Labels(dict[str, int]):
         self[cell] = self._codes.setdefault(label, len(self._codes))
         return self[cell]
 
+    def totals(self) -> list[str]:
+        """The labels that a spreadsheet gives to rows of totals."""
+        return [label for label in self._codes if label.casefold() in _TOTALS]
+
     def decode(self, codes: np.ndarray) -> Any:
         return pd.Categorical.from_codes(codes, pd.Index(list(self._codes)))
 
@@ -66,7 +70,10 @@ class Scores:
     """Parses one file's scores, and checks that they leave no doubt about the decimal mark."""
 
     def __init__(self, name: str, decimal: str | None, separator: str | None) -> None:
-        self._name, self._decimal = name, decimal
+        self._name = name
+        # JSON and Parquet have no separator, and no choice of mark.
+        self._comma = "." if separator else ","
+        self._decimal = decimal if separator else None
         self._usual = "," if separator == ";" else "."
         self._first: dict[str, tuple[int, str]] = {}
         self._certain = False
@@ -78,16 +85,12 @@ class Scores:
             self._first.setdefault(mark, (line, cell))
             self._certain |= not _GROUPED[mark].fullmatch(trim(text))
         try:
-            if "_" not in text:  # Python reads 1_0 as 10.
-                return float(text.replace(",", "."))
+            return _number(text.replace(",", self._comma))
         except ValueError:
-            text = trim(text).replace("\N{MINUS SIGN}", "-").replace(",", ".")
-            if text.lower() in _WORDS:
-                return _WORDS[text.lower()]
-            with suppress(ValueError):
-                return float(text)
-        hint = " To read thousands separators, give --decimal." * (text.count(".") > 1)
-        raise BadFile(f"expected a number, got {cell[:60]!r}.{hint}", column=self._name)
+            grouped = self._comma == "." and re.fullmatch(r"[+-]?\d+([.,]\d+){2,}", trim(cell))
+            hint = " To read thousands separators, give --decimal." if grouped else ""
+            cause = f"expected a number, got {cell[:60]!r}.{hint}"
+            raise BadFile(cause, column=self._name) from None
 
     def check(self) -> None:
         """Raise if the scores so far could be read in two ways."""
@@ -114,3 +117,13 @@ class Scores:
                 column=self._name,
             )
         return whole.replace(grouping, "") + mark + rest
+
+
+def _number(text: str) -> float:
+    if "_" in text:  # Python reads 1_0 as 10.
+        raise ValueError(text)
+    try:
+        return float(text)
+    except ValueError:
+        text = trim(text).lower().replace("\N{MINUS SIGN}", "-")
+        return _WORDS[text] if text in _WORDS else float(text)

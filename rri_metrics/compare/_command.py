@@ -20,6 +20,7 @@ from rri_metrics.compare._plots import plot_aggregate_scores
 from rri_metrics.compare._tidy import some
 
 JSON_VERSION = 1
+_PLOTS = (".png", ".pdf", ".svg", ".jpg")
 _READABLE = {"text": _tables.text, "markdown": _tables.markdown, "latex": _tables.latex}
 
 
@@ -100,10 +101,8 @@ def _prepare_plot(path: str) -> None:
     """Refuse a plot that could not be saved, before the work is done."""
     with needs_extra("report"):
         import matplotlib
-        from matplotlib.backend_bases import FigureCanvasBase
     matplotlib.use("agg")
-    endings = [f".{name}" for name in FigureCanvasBase.get_supported_filetypes()]
-    if os.path.splitext(path)[1].lower() not in endings:
-        raise ValueError(f"Expected --plot to end in one of {some(endings, 20)}, got {path!r}.")
+    if os.path.splitext(path)[1].lower() not in _PLOTS:
+        raise ValueError(f"Expected --plot to end in one of {some(_PLOTS)}, got {path!r}.")
     if not os.path.isdir(os.path.dirname(path) or "."):
         raise ValueError(f"Expected --plot to be in a folder that exists, got {path!r}.")

@@ -72,6 +72,9 @@ def read_files(
         except BadFile as error:
             raise ValueError(error.message(path, place)) from None
 
+    for column in columns:
+        if totals := column.totals():
+            note(f"{some(totals)} counts as a {column.name}. If its rows are totals, remove them.")
     by_column = np.frombuffer(codes, np.intc).reshape(-1, len(columns)).T
     table = {
         labels.name: labels.decode(own) for labels, own in zip(columns, by_column, strict=True)

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
 from itertools import chain, islice
 from operator import itemgetter
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from rri_metrics._extras import needs_extra
 from rri_metrics.compare._cells import BadFile, trim
@@ -60,18 +60,13 @@ def parquet_source(data: bytes, names: Sequence[str]) -> Source:
         import pyarrow as pa
         import pyarrow.parquet as pq
 
-    def cells(name: str, column: Any) -> Any:
-        # As float64, so that a float32 score keeps the value that it has in a DataFrame.
-        if name == wanted[-1] and pa.types.is_floating(column.type):
-            column = column.cast(pa.float64())
-        return column.cast(pa.string()).fill_null("").to_pylist()
-
     def rows() -> Iterator[Sequence[str]]:
         try:
             for batch in file.iter_batches(columns=wanted, use_threads=False):
-                yield from zip(*(cells(name, batch[name]) for name in wanted), strict=True)
+                columns = [[_cell(v, name) for v in batch[name].to_pylist()] for name in wanted]
+                yield from zip(*columns, strict=True)
         except (pa.ArrowException, OSError, UnicodeError) as error:
-            raise BadFile(f"cannot read {some(wanted)} as labels and numbers: {error}") from None
+            raise BadFile(f"it is a damaged Parquet file: {error}") from None
 
     try:
         file = pq.ParquetFile(pa.BufferReader(data))
@@ -110,7 +105,7 @@ def _delimited_rows(
 
 def _json_rows(lines: Iterable[str], names: Sequence[str]) -> Rows:
     # Numbers stay as they were written: they may be labels.
-    decode = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=str).decode
+    decode = json.JSONDecoder(parse_int=str, parse_float=str).decode
     *labels, score = names
     scored = False
 
@@ -127,7 +122,7 @@ def _json_rows(lines: Iterable[str], names: Sequence[str]) -> Rows:
             record = decode(text)
             if not isinstance(record, dict):
                 raise BadFile(f"got {text[:40]!r}, not a JSON object.")
-            cells = [_json_cell(record[key], key) for key in keys_among(tuple(record))]
+            cells = [_cell(record[key], key) for key in keys_among(tuple(record))]
         except (json.JSONDecodeError, RecursionError) as error:
             cause = getattr(error, "msg", "too deeply nested")
             raise BadFile(
@@ -141,10 +136,10 @@ def _json_rows(lines: Iterable[str], names: Sequence[str]) -> Rows:
         _positions(list(record), [score])
 
 
-def _json_cell(value: object, key: str) -> str:
+def _cell(value: object, key: str) -> str:
     if isinstance(value, list | dict):
         raise BadFile(f"expected one value, got a {type(value).__name__}.", column=key)
-    return "" if value is None else str(value)
+    return "" if value is None or value != value else str(value)
 
 
 def _gist(name: str) -> str:

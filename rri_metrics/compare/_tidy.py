@@ -63,9 +63,10 @@ def means_by_policy(
         finite = np.isfinite(own["score"])
         if not finite.all():
             key, column = next(iter(keys.items()))
+            where = sorted(own[key][~finite].unique())
             notes.append(
                 f"{name!r}: left out {(~finite).sum():,} of {counted(len(own), 'row')} whose "
-                f"{score!r} is missing or not finite ({column} {some(own[key][~finite].unique())})."
+                f"{score!r} is missing or not finite ({column} {some(where)})."
             )
         by_key = own[finite].sort_values("score").groupby(list(keys), observed=True)
         means[originals[name]] = by_key["score"].agg(["mean", "size"])
@@ -105,8 +106,8 @@ def _labels(column: pd.Series, notes: list[str]) -> pd.Categorical:
     if codes.min() < 0:
         raise ValueError(
             f"Expected a label in every row of column {column.name!r}, got none in row "
-            f"{column.index[int(codes.argmin())]}. If it was 'NA' or 'None' in a file, read the file "
-            "with `keep_default_na=False`."
+            f"{column.index[int(codes.argmin())]}. If it was 'NA' or 'None' in a file, "
+            "read the file with `keep_default_na=False`."
         )
     text_codes, texts = pd.factorize(np.array([str(v) for v in values], dtype=object), sort=True)
     seen: dict[str, str] = {}

@@ -1,0 +1,161 @@
+"""The stratified bootstrap against rliable, its memory, and the command line on large files.
+
+Run `python -m benchmarks.compare`. The first run installs rliable in `.venv-rliable`, because it
+cannot be imported beside pandas 3.
+"""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import tracemalloc
+import venv
+import warnings
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from benchmarks.measure import best_times, duration, print_table
+from rri_metrics.compare import aggregate_scores
+
+ROOT = Path(__file__).parent.parent
+ONE_THREAD = {**os.environ, "OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
+RUNS, TASKS, RESAMPLES = 10, 26, 10_000
+
+# Answers each line of scores with their estimates, so that its start is not timed.
+RLIABLE = f"""
+import json, sys
+import numpy as np
+from rliable import library, metrics as m
+
+four = m.aggregate_mean, m.aggregate_median, m.aggregate_iqm, m.aggregate_optimality_gap
+np.random.seed(0)
+for line in sys.stdin:
+    values, ends = library.get_interval_estimates(
+        dict(a=np.array(json.loads(line))), lambda x: np.array([f(x) for f in four]),
+        reps={RESAMPLES},
+    )
+    print(json.dumps(np.column_stack([values["a"], *ends["a"]]).tolist()), flush=True)
+"""
+# The command line with at most `sys.argv[1]` bytes of memory, and the most that it held.
+CAPPED = """
+import resource, sys
+resource.setrlimit(resource.RLIMIT_DATA, (int(sys.argv[1]),) * 2)
+from benchmarks.measure import peak_megabytes
+from rri_metrics.cli import main
+assert main(sys.argv[2:]) == 0
+print(peak_megabytes())
+"""
+
+
+def rliable_python() -> Path:
+    folder = ROOT / ".venv-rliable"
+    python = folder / "bin" / "python"
+    if not python.exists():
+        venv.create(folder, with_pip=True)
+    requirements = ROOT / "benchmarks" / "requirements-rliable.txt"
+    pip = [str(python), "-m", "pip", "--disable-pip-version-check"]
+    subprocess.run([*pip, "install", "--quiet", "-r", str(requirements)], check=True)
+    return python
+
+
+def tidy(scores: np.ndarray, names: list[str]) -> pd.DataFrame:
+    """One row per entry, labelled by its index along each axis."""
+    labels = np.indices(scores.shape, dtype=np.int32).reshape(scores.ndim, -1)
+    return pd.DataFrame({**dict(zip(names, labels, strict=True)), "score": scores.ravel()})
+
+
+def suite(runs: int, tasks: int) -> tuple[np.ndarray, pd.DataFrame]:
+    scores = np.random.default_rng(0).lognormal(np.linspace(-2, 1, tasks), 0.5, (runs, tasks))
+    return scores, tidy(scores[None], ["policy", "seed", "task"])
+
+
+def against_rliable() -> Iterator[list[str]]:
+    scores, table = suite(RUNS, TASKS)
+    results = {}
+    with subprocess.Popen(
+        [rliable_python(), "-c", RLIABLE],
+        env=ONE_THREAD,
+        text=True,
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+    ) as peer:
+
+        def theirs() -> None:
+            assert peer.stdin and peer.stdout
+            print(json.dumps(scores.tolist()), file=peer.stdin, flush=True)
+            results["theirs"] = np.array(json.loads(peer.stdout.readline()))
+
+        def ours() -> None:
+            frame = aggregate_scores(table, "score", resamples=RESAMPLES)
+            results["ours"] = frame[["value", "low", "high"]].to_numpy()
+
+        slow, fast = best_times(theirs, ours, rounds=5)
+    errors = abs(results["ours"] - results["theirs"])
+    widths = np.diff(results["theirs"][:, 1:])
+    yield [
+        duration(slow),
+        duration(fast),
+        f"{slow / fast:.1f}x",
+        f"{errors[:, 0].max():.0e}",
+        f"{(errors[:, 1:] / widths).max():.1%} of the width",
+    ]
+
+
+def bootstrap_memory() -> Iterator[list[str]]:
+    for runs, tasks, resamples in (10, 26, 10**4), (100, 260, 10**4), (5, 4, 10**6), (5, 4, 10**7):
+        table = suite(runs, tasks)[1]
+        tracemalloc.start()
+        aggregate_scores(table, "score", resamples=resamples)
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        yield [f"{runs} x {tasks}", f"{resamples:,}", f"{peak / 1e6:.0f} MB"]
+
+
+def large_files(rows: int, cap: int) -> Iterator[list[str]]:
+    scores = np.random.default_rng(0).normal(size=(10, 1_000, rows // 10_000))
+    table = tidy(scores, ["policy", "scene", "seed"])
+    with tempfile.TemporaryDirectory() as folder:
+        paths = [Path(folder, f"scores.{ending}") for ending in ("csv", "jsonl", "parquet")]
+        table.to_csv(paths[0], index=False)
+        table.to_json(paths[1], orient="records", lines=True)
+        table.to_parquet(paths[2])
+        for path in paths:
+            yield capped_command(path, cap)
+
+
+def capped_command(path: Path, cap: int) -> list[str]:
+    command = [sys.executable, "-c", CAPPED, str(cap), "compare", str(path)]
+    command += ["--score", "score", "--baseline", "0"]
+    output: list[bytes] = []
+    (seconds,) = best_times(
+        lambda: output.append(subprocess.check_output(command, cwd=ROOT, env=ONE_THREAD)), rounds=1
+    )
+    size, peak = path.stat().st_size / 1e6, float(output[0].split()[-1])
+    return [path.suffix, f"{size:.0f} MB", duration(seconds), f"{peak:.0f} MB"]
+
+
+def main(rows: int = 10**6, cap: int = 2 * 10**9) -> None:
+    warnings.filterwarnings("ignore", ".*too narrow")
+    print_table(
+        f"Four aggregates of {RUNS} runs x {TASKS} tasks, {RESAMPLES:,} resamples",
+        ["rliable", "aggregate_scores", "speed-up", "values differ by", "ends differ by"],
+        against_rliable(),
+    )
+    print_table(
+        "Memory that aggregate_scores allocates",
+        ["runs x tasks", "resamples", "peak"],
+        bootstrap_memory(),
+    )
+    print_table(
+        f"rri-metrics compare on {rows:,} rows, with memory capped at {cap / 1e9:g} GB",
+        ["format", "file", "time", "peak memory"],
+        large_files(rows, cap),
+    )
+
+
+if __name__ == "__main__":
+    main()

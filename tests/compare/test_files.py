@@ -1,0 +1,191 @@
+import gzip
+import json
+import math
+import pickle
+import re
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from rri_metrics.compare import _files
+from tests.support import raises
+
+CLEAN = "policy,scene,rri\nNA,007,0.5\ncafé,7,-1.25\n"
+SEMICOLONS = CLEAN.replace(",", ";").replace(".", ",")
+ROWS = [["NA", "007", 0.5], ["café", "7", -1.25]]
+FRAME = pd.DataFrame(ROWS, columns=["policy", "scene", "rri"])
+JSON = FRAME.to_json(orient="records", lines=True)
+
+
+@pytest.fixture(scope="module")
+def read(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("files")
+
+    def read(*contents, decimal=None, note=pytest.fail):
+        paths = [folder / name for name in ("first", "second")[: len(contents)]]
+        for path, data in zip(paths, contents, strict=True):
+            path.write_bytes(data.encode() if isinstance(data, str) else data)
+        table = _files.read_files([*map(str, paths)], ["policy", "scene"], "rri", decimal, note)
+        return table.to_numpy().tolist()
+
+    return read
+
+
+def with_scores(*cells, separator=";"):
+    rows = [("policy", "scene", "rri"), *(("a", "b", cell) for cell in cells)]
+    return "\n".join(map(separator.join, rows))
+
+
+SAME = {
+    "clean": CLEAN,
+    "tabs": CLEAN.replace(",", "\t"),
+    "decimal commas": SEMICOLONS,
+    "quoted decimal commas": 'policy,scene,rri\nNA,007,"0,5"\ncafé,7,"-1,25"',
+    "sep line": "sep=;\r\n" + SEMICOLONS,
+    "sep line of its own choice": "sep=:\n" + CLEAN.replace(",", ":"),
+    "old Mac lines": CLEAN.replace("\n", "\r"),
+    "titles and empty rows": 'Results, "final\nscene: all\n\n' + CLEAN.replace("5\n", "5\n,,\n \n"),
+    "header spelling": CLEAN.replace("policy,scene,rri", " Policy , SCENE,\u00a0Rri"),
+    "padding": CLEAN.replace(",", " , ").replace("NA", "NA\x00").replace("-", "\N{MINUS SIGN}"),
+    "decomposed accents": CLEAN.replace("é", "e\u0301"),
+    "pandas index": FRAME.to_csv(),
+    "last column empty": CLEAN.replace("\n", ",\n"),
+    "joined files": "policy,scene,rri\nNA,007,0.5\n\ufeffpolicy,scene,rri\ncafé,7,-1.25",
+    "long cell": FRAME.assign(path="x\n" * 100_000).to_csv(index=False),
+    "gzip": gzip.compress(CLEAN.encode()),
+    "json": JSON,
+    "json spelling": '\n{"RRI": "0.5", "Scene": "007", "policy": "NA", "x": [1]}\n\n'
+    '{"policy": "café", "scene": 7, "rri": -125e-2}',
+    "json in UTF-16": JSON.encode("utf-16"),
+    "parquet": FRAME.to_parquet(),
+    "parquet index": FRAME.astype({"policy": "category"}).set_index("scene").to_parquet(),
+    **{name: CLEAN.encode(name) for name in ("utf-8-sig", "utf-16", "utf-16-be", "utf-32")},
+}
+
+
+@pytest.mark.parametrize("name", SAME)
+def test_same_rows(read, name):
+    assert read(SAME[name]) == ROWS
+
+
+def test_each_file_has_its_own_format(read):
+    assert read(SEMICOLONS, JSON) == ROWS * 2
+
+
+def test_notes(read):
+    notes = []
+    assert read(SEMICOLONS.encode("cp1252"), note=notes.append) == ROWS
+    read(CLEAN + "NA,Average,0.5", note=notes.append)
+    assert "read as Windows-1252" in notes[0] and "'Average' counts as a scene" in notes[1]
+
+
+@given(st.lists(st.floats(allow_nan=False), min_size=1, max_size=5))
+def test_scores_keep_every_bit(read, scores):
+    frame = pd.DataFrame({"policy": "a", "scene": "b", "rri": scores})
+    records = "\n".join(map(json.dumps, frame.to_dict("records")))
+    for data in frame.to_csv(), frame.to_csv(sep=";", decimal=","), frame.to_parquet(), records:
+        assert [row[2] for row in read(data)] == scores
+
+
+def test_float32_keeps_its_value(read):
+    assert read(FRAME.assign(rri=np.float32(0.1)).to_parquet())[0][2] == float(np.float32(0.1))
+
+
+def test_missing_scores_and_flags(read):
+    rows = read(
+        with_scores("", "n/a", "NaN", "-inf", "TRUE", "False"), '{"policy":1,"scene":2}\n' + JSON
+    )
+    nan = math.nan
+    np.testing.assert_equal(
+        [row[2] for row in rows], [nan, nan, nan, -math.inf, 1, 0, nan, 0.5, -1.25]
+    )
+
+
+@pytest.mark.parametrize(
+    ("data", "decimal", "expected"),
+    [
+        (with_scores("1,234", "987"), None, [1.234, 987]),
+        (with_scores("1.234", "0.5"), None, [1.234, 0.5]),
+        (with_scores("1.234", "987"), ".", [1.234, 987]),
+        (with_scores("1.234", "-1.234.567,5"), ",", [1234, -1234567.5]),
+        (with_scores("1,234.5", separator="\t"), ".", [1234.5]),
+        ('{"policy": "a", "scene": "b", "rri": 1.234}', ",", [1.234]),
+    ],
+)
+def test_decimal_marks(read, data, decimal, expected):
+    assert [row[2] for row in read(data, decimal=decimal)] == expected
+
+
+BAD = {
+    ", line 6, column 'rri': expected a number, got '85%'": "Title\n"
+    + with_scores("1", '"2\n"', "85%"),
+    ", line 2, column 'rri': expected a number, got '1_0'": with_scores("1_0"),
+    ", line 2, column 'rri': the '.' in '1.234' could mark": with_scores("1.234", "987"),
+    ", line 2, column 'rri': the ',' in '1,234' could mark": with_scores("1,234", separator="\t"),
+    ", line 3, column 'rri': '1.234' has another decimal mark": with_scores("0,5", "1.234"),
+    "got '1.234,5'. To read thousands separators, give --decimal": with_scores("1.234,5"),
+    ", line 4, column 'scene': expected a label": CLEAN + "Total,,3",
+    ", line 4: expected 3 cells, as in the header, got 4": CLEAN + "a,b,0,5",
+    ", line 4: expected 3 cells, as in the header, got 2": CLEAN + "a,b",
+    ", line 2: a quote is misplaced or never closed": CLEAN.replace("NA", '"NA'),
+    ", line 2: expected one column 'rri', got none among 'policy', 'scene', 'x'": (
+        "Title\n" + CLEAN.replace("rri", "x")
+    ),
+    ", line 1: expected one column 'rri', got 2": "policy,scene,rri,rri\na,b,1,2",
+    ": it has no rows": "policy,scene,rri\n",
+    ": it is empty": " \n",
+    ", line 3: expected one JSON object per line": JSON + JSON[:20],
+    ", line 1: expected one JSON object per line": "// comment\n" + JSON,
+    "too deeply nested": JSON + "[" * 100_000,
+    ", line 3: got '3', not a JSON object": JSON + "3",
+    ", line 1, column 'rri': expected one value, got a list": JSON.replace("0.5", "[0.5]"),
+    ", line 1, column 'rri': expected a number, got '1,234'": JSON.replace("0.5", '"1,234"'),
+    ", line 1, column 'policy': expected a label": JSON.replace('"NA"', "null"),
+    ": expected one column 'rri', got none": JSON.replace("rri", "x"),
+    ": it is one JSON array": FRAME.to_json(orient="records", indent=1),
+    ", row 2, column 'scene': expected a label": FRAME.assign(scene=[1, math.nan]).to_parquet(),
+    "cut or damaged Parquet": FRAME.to_parquet()[:-20],
+    "compression is damaged": gzip.compress(CLEAN.encode())[:-9],
+    "it is a pickle": pickle.dumps(ROWS),
+    "Excel workbook": b"PK\x03\x04...",
+    "not text in utf-16": CLEAN.encode("utf-16")[:-1],
+}
+
+
+@pytest.mark.parametrize("message", BAD)
+def test_the_message_names_the_cause(read, message):
+    with raises(ValueError, "first.*" + re.escape(message)):
+        read(BAD[message])
+
+
+def test_a_given_mark_is_held_to(read):
+    with raises(ValueError, "line 2, column 'rri': expected a number with the decimal mark ','"):
+        read(CLEAN, decimal=",")
+
+
+@given(st.sampled_from([CLEAN.encode(), JSON.encode(), FRAME.to_parquet()]), st.data())
+def test_a_damaged_file_is_read_or_named(read, data, choices):
+    at = choices.draw(st.integers(0, len(data) - 1))
+    damaged = data[:at] + choices.draw(st.binary(max_size=3)) + data[at + 1 :]
+    try:
+        assert len(read(damaged, note=print)) <= 3
+    except ValueError as error:
+        assert "first" in str(error)
+
+
+def test_limits(read, tmp_path, monkeypatch):
+    huge = tmp_path / "huge.csv"
+    with huge.open("wb") as file:
+        file.truncate(_files.MOST_BYTES + 1)
+    with raises(ValueError, "2,000,000,001 bytes, but the limit is 2,000,000,000"):
+        _files.read_files([str(huge)], ["policy"], "rri", None, print)
+    monkeypatch.setattr(_files, "MOST_BYTES", 5_000)
+    with raises(ValueError, "limit of 5,000 bytes"):
+        read(gzip.compress(CLEAN.encode() * 1_000))
+    monkeypatch.setattr(_files, "MOST_ROWS", 3)
+    for second in CLEAN, FRAME.to_parquet():
+        with raises(ValueError, "second: it passes the limit of 3 rows"):
+            read(CLEAN, second)
