@@ -4,7 +4,7 @@ import json
 import numbers
 import re
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -12,8 +12,6 @@ import torch
 from torch import Tensor
 
 from rri_metrics._inputs import as_array, as_tensor
-from rri_metrics.logs._points import NO_EPISODE, Batch, cut_where_minors_fall, stretches
-from rri_metrics.logs._series import Key, Write
 
 AttributeValue: TypeAlias = str | int | float | bool
 
@@ -39,7 +37,8 @@ def text(argument: str, value: object) -> str:
 
 def env_name(env: object) -> str:
     """The stored name of an environment: its text or number, with `-` for `/`."""
-    env = _python_scalar(env)
+    if type(env) not in (int, str):
+        env = _python_scalar(env)
     name = str(env) if type(env) is int else text("env", env).replace("/", "-")
     if (size := len(name.encode())) > _MAX_ENV_BYTES:
         raise ValueError(f"Expected `env` to have at most {_MAX_ENV_BYTES} bytes, got {size}.")
@@ -96,12 +95,13 @@ def indices(argument: str, value: object, count: int) -> int | np.ndarray:
     return array.astype(np.int64)
 
 
-def minor_steps(argument: str, value: object, count: int) -> range | np.ndarray:
+def consecutive(argument: str, value: object, count: int) -> np.ndarray:
     """The steps of `count` values, from the first one or from all."""
     steps = indices(argument, value, count)
-    if not isinstance(steps, int):
-        return steps
-    return range(steps, index(argument, steps + count - 1) + 1) if count else range(0)
+    if isinstance(steps, int):
+        index(argument, steps + max(count - 1, 0))
+        return np.arange(steps, steps + count)
+    return steps
 
 
 def floats(argument: str, values: object) -> np.ndarray:
@@ -117,63 +117,20 @@ def floats(argument: str, values: object) -> np.ndarray:
     return array.astype(np.float32 if is_narrow else np.float64).reshape(-1)
 
 
-def now() -> int:
-    """Milliseconds since 1970."""
-    return time.time_ns() // 1_000_000
-
-
-def batches(
-    values: object, env: object, rl_step: object, episode: object, minors: tuple[str, object],
-    timestamp: object,
-) -> list[tuple[str, Batch]]:  # fmt: skip
-    """The points of a `log_*` call, in order, as batches with their environments.
-
-    `minors` is the name and the value of the argument that holds the minor steps.
-    """
-    array, step = floats("values", values), index("rl_step", rl_step)
-    count = len(array)
-    episodes = NO_EPISODE if episode is None else indices("episode", episode, count)
-    times = now() if timestamp is None else indices("timestamp", timestamp, count)
+def env_names(env: object, count: int) -> list[str]:
+    """The name of the environment of all `count` values, or one for each."""
     if isinstance(env, Tensor | np.ndarray):
         env = env.tolist()
-    if isinstance(env, list | tuple | range):
-        if len(env) != count:
-            raise ValueError(
-                f"Expected one value for each of {len(env)} environments, got {count}."
-            )
-        columns = (_each(column, count) for column in (episodes, indices(*minors, count), times))
-        return [
-            (env_name(name), Batch(step, number, range(minor, minor + 1), when, value))
-            for name, value, number, minor, when in zip(env, array[:, None], *columns, strict=True)
-        ]
-    name, steps = env_name(env), minor_steps(*minors, count)
-    if not count:
-        return []
-    if isinstance(episodes, int):
-        parts = [Batch(step, episodes, steps, times, array)]
-    else:
-        whole = Batch(step, NO_EPISODE, np.asarray(steps), times, array)
-        parts = [
-            whole.take(part)._replace(episode=int(episodes[part.start]))
-            for part in stretches(episodes[1:] != episodes[:-1])
-        ]
-    return [(name, batch) for part in parts for batch in cut_where_minors_fall(part)]
+    if not isinstance(env, list | tuple | range):
+        return [env_name(env)]
+    if len(env) != count:
+        raise ValueError(f"Expected one value for each of {len(env)} environments, got {count}.")
+    return list(map(env_name, env))
 
 
-def refuse_inner_restarts(writes: Sequence[Write]) -> None:
-    """Raise if own numbers fall within a call, where a restart would discard the call's points."""
-    last: dict[tuple[Key, int], int] = {}
-    for key, _, batch in writes:
-        if batch.minors[0] <= (previous := last.get((key, batch.episode), -1)):
-            raise ValueError(
-                f"Expected `env_steps` of {key} to increase within an episode, "
-                f"got {batch.minors[0]} after {previous}."
-            )
-        last[key, batch.episode] = batch.minors[-1]
-
-
-def _each(column: int | np.ndarray, count: int) -> list[int]:
-    return [column] * count if isinstance(column, int) else column.tolist()
+def timestamps(value: object, count: int) -> int | np.ndarray:
+    """Milliseconds since 1970; by default, now."""
+    return time.time_ns() // 1_000_000 if value is None else indices("timestamp", value, count)
 
 
 def _array(argument: str, value: object) -> np.ndarray:

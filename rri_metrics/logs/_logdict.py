@@ -259,9 +259,11 @@ class _Slicer:
             # Torch has no slices that run backwards.
             return self._map_tensors(lambda x: x[list(range(len(x))[index])])
         positions = as_tensor("index", index)
-        if isinstance(index, tuple) or positions.ndim > 1:
+        is_fractional = positions.is_floating_point() and positions.numel()
+        if isinstance(index, tuple) or positions.ndim > 1 or is_fractional:
             raise ValueError(f"Expected an index along time alone, got {index!r:.80}.")
-        return self._map_tensors(lambda x: x[positions.reshape(-1)])
+        flat = (positions if positions.dtype == torch.bool else positions.long()).reshape(-1)
+        return self._map_tensors(lambda x: x[flat])
 
 
 def _checked_axis(name: str, axis: object, lengths: Mapping[str, int]) -> dict[str, Tensor]:

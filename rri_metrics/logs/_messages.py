@@ -13,15 +13,8 @@ import numpy as np
 
 from rri_metrics.logs import _arguments as arguments
 from rri_metrics.logs._arguments import Attribute
-from rri_metrics.logs._points import (
-    NO_EPISODE,
-    Batch,
-    Points,
-    cut_where_minors_fall,
-    join,
-    stretches,
-)
-from rri_metrics.logs._series import ENVIRONMENT_STEP, EPISODE, Key, Rules, Write, check_rules
+from rri_metrics.logs._points import NO_EPISODE, Points, join, points_of, stretches
+from rri_metrics.logs._series import ENVIRONMENT_STEP, EPISODE, Key, Rules, Write, batch_edges
 
 Json: TypeAlias = dict[str, Any]
 
@@ -46,8 +39,7 @@ class Message(NamedTuple):
 def parse(update: object) -> Message:
     """The content of a message, checked as far as that needs no stored series."""
     fields = _fields("the update", update, "rlSeries", "envAttrUpdates")
-    now = arguments.now()
-    writes = [write for entry in _list(fields, "rlSeries") for write in _parse_series(entry, now)]
+    writes = [write for entry in _list(fields, "rlSeries") for write in _parse_series(entry)]
     attributes = [a for entry in _list(fields, "envAttrUpdates") for a in _parse_attributes(entry)]
     content = json.dumps(fields.get("rlSeries"), sort_keys=True, default=dict)
     return Message(writes, attributes, hashlib.sha256(content.encode()).hexdigest())
@@ -62,7 +54,7 @@ def series_json(writes: Iterable[Write]) -> list[Json]:
             "scale": key.scale,
             **({"labels": labels} if (labels := json.loads(key.labels)) else {}),
             "ordering": _ORDERED if rules.ordered else _UNORDERED,
-            "rlStepBatches": [_batch_json(write.batch, rules) for write in group],
+            "rlStepBatches": [_batch_json(write.points, rules) for write in group],
         }
         for (key, rules), group in groupby(writes, lambda write: write[:2])
     ]
@@ -73,11 +65,11 @@ def series_messages(key: Key, rules: Rules, chunks: Iterable[Points]) -> Iterato
     writes: list[Write] = []
     room = MAX_VALUES
     for batch in _batches(chunks, rules):
-        if len(batch.values) > room:
+        if batch.size > room:
             yield {"rlSeries": series_json(writes)}
             writes, room = [], MAX_VALUES
         writes.append(Write(key, rules, batch))
-        room -= len(batch.values)
+        room -= batch.size
     if writes:
         yield {"rlSeries": series_json(writes)}
 
@@ -94,43 +86,33 @@ def attributes_message(attributes: Iterable[Attribute]) -> Json:
     return {"envAttrUpdates": updates}
 
 
-def _batches(chunks: Iterable[Points], rules: Rules) -> Iterator[Batch]:
+def _batches(chunks: Iterable[Points], rules: Rules) -> Iterator[Points]:
     """The longest batches that the format allows, wherever the chunks were cut."""
-
-    def batch(points: Points) -> Batch:
-        episode = int(points.episode[0]) if rules.episodic else NO_EPISODE
-        return Batch(int(points.rl_step[0]), episode, *points[2:])
-
     for _, alike in groupby(chunks, lambda chunk: chunk.values.itemsize):
         unfinished: list[Points] = []
         for chunk in alike:
             points = join([*unfinished, chunk])
-            is_cut = np.diff(points.rl_step) != 0
-            if rules.episodic:
-                is_cut |= np.diff(points.episode) != 0
             *finished, last = (
                 points.take(slice(start, min(start + MAX_VALUES, part.stop)))
-                for part in stretches(is_cut)
+                for part in stretches(batch_edges(points, rules))
                 for start in range(part.start, part.stop, MAX_VALUES)
             )
-            yield from map(batch, finished)
+            yield from finished
             unfinished = [last]
-        yield from map(batch, unfinished)
+        yield from unfinished
 
 
-def _batch_json(batch: Batch, rules: Rules) -> Json:
-    rl_step, episode, minors, timestamps, values = batch.take(slice(None))
-    fields: Json = {"rlStep": str(rl_step)}
+def _batch_json(batch: Points, rules: Rules) -> Json:
+    rl_steps, episodes, minors, times, values = batch
+    fields: Json = {"rlStep": str(rl_steps[0])}
     if rules.episodic:
-        fields["episode"] = str(episode)
+        fields["episode"] = str(episodes[0])
     if (np.diff(minors) == 1).all():
         fields["firstMinorStep"] = str(minors[0])
     else:
         fields["minorSteps"] = list(map(str, minors))
-    fields["valuesF32" if values.itemsize == 4 else "values"] = list(
-        map(_float_json, values.tolist())
-    )
-    times = np.asarray(timestamps)
+    numbers = list(map(_float_json, values.tolist()))
+    fields["valuesF32" if values.itemsize == 4 else "values"] = numbers
     if (times == times[0]).all():
         fields["timestampMillis"] = str(times[0])
     else:
@@ -154,7 +136,7 @@ def _float_json(value: float) -> float | str:
     return value if math.isfinite(value) else _NON_FINITE[str(value)]
 
 
-def _parse_series(entry: object, now: int) -> Iterator[Write]:
+def _parse_series(entry: object) -> Iterator[Write]:
     names = "metricName", "environmentId", "scale", "labels", "ordering", "rlStepBatches"
     fields = _fields("an `rlSeries` entry", entry, *names)
     key = Key(
@@ -167,13 +149,10 @@ def _parse_series(entry: object, now: int) -> Iterator[Write]:
     for item in _list(fields, "rlStepBatches"):
         batch = _fields("an `rlStepBatches` entry", item, *_BATCH_FIELDS)
         flags = (_scalar(flag, batch.get(flag, False), bool) for flag in _BATCH_FIELDS[-2:])
-        rules = Rules(ordered, "episode" in batch, *flags)
-        check_rules(key, rules)
-        for part in cut_where_minors_fall(_parse_batch(batch, now)):
-            yield Write(key, rules, part)
+        yield Write(key, Rules(ordered, "episode" in batch, *flags), _parse_batch(batch, key.scale))
 
 
-def _parse_batch(fields: Json, now: int) -> Batch:
+def _parse_batch(fields: Json, scale: str) -> Points:
     field = _one_of(fields, "values", "valuesF32")
     values = np.array([_scalar(field, value, float) for value in _list(fields, field)])
     if len(values) > MAX_VALUES:
@@ -189,14 +168,14 @@ def _parse_batch(fields: Json, now: int) -> Batch:
             return one, _scalar(one, fields[one], int), len(values)
         return each, [_index(each, item) for item in _list(fields, each)], len(values)
 
-    is_timed = "timestampMillis" in fields or "timestampsMillis" in fields
-    return Batch(
-        _index("rlStep", fields.get("rlStep", 0)),  # protobuf leaves out a 0
-        _episode(fields),
-        arguments.minor_steps(*one_or_each("firstMinorStep", "minorSteps")),
-        arguments.indices(*one_or_each("timestampMillis", "timestampsMillis")) if is_timed else now,
-        values,
-    )
+    rl_step = _index("rlStep", fields.get("rlStep", 0))  # protobuf leaves out a 0
+    minors = arguments.consecutive(*one_or_each("firstMinorStep", "minorSteps"))
+    if "timestampMillis" in fields or "timestampsMillis" in fields:
+        times = arguments.indices(*one_or_each("timestampMillis", "timestampsMillis"))
+    else:
+        times = arguments.timestamps(None, len(values))
+    episodes = minors if scale == EPISODE else _episode(fields)
+    return points_of(values, rl_step, episodes, minors, times)
 
 
 def _parse_attributes(entry: object) -> Iterator[Attribute]:

@@ -10,7 +10,7 @@ from rri_metrics._extras import needs_extra
 from rri_metrics.logs import _arguments as arguments
 from rri_metrics.logs._database import Database
 from rri_metrics.logs._logdict import logdict
-from rri_metrics.logs._points import Points
+from rri_metrics.logs._points import Points, changes
 from rri_metrics.logs._series import (
     ALL_EPISODES,
     EPISODE,
@@ -108,15 +108,14 @@ def frame_of(found: Sequence[Series]) -> Any:
 
 def _in_order(series: Series, episodes: tuple[int, int]) -> tuple[Points, dict[str, np.ndarray]]:
     """The points of a series, and the step axes that it has, sorted along those."""
-    assert series.cursor is not None
-    key, rules = series.key, series.cursor.rules
+    key, rules = series.key, series.rules
     points = series.read(episodes)
     if not rules.ordered or (points.episode[1:] < points.episode[:-1]).any():
         points = points.take(np.lexsort((points.minor, points.rl_step, points.episode)))
     axes = {"rl_step": points.rl_step}
     if key.scale == EPISODE or rules.episodic:
         axes["episode"] = points.episode
-    if counts_steps(key, rules):
+    if counts_steps(key.scale, rules):
         axes["env_step"] = _count_within(points.episode, first=int(rules.from_one))
     elif rules.own_numbering:
         axes["env_step"] = points.minor
@@ -125,7 +124,7 @@ def _in_order(series: Series, episodes: tuple[int, int]) -> tuple[Points, dict[s
 
 def _count_within(episodes: np.ndarray, first: int) -> np.ndarray:
     """`first`, `first + 1` and so on, starting again wherever the episode changes."""
-    starts = np.flatnonzero(episodes[1:] != episodes[:-1]) + 1
+    starts = np.flatnonzero(changes(episodes)) + 1
     increments = np.ones(len(episodes), np.int64)
     increments[:1] = first
     increments[starts] = 1 - np.diff(starts, prepend=0)

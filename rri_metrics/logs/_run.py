@@ -15,9 +15,10 @@ from rri_metrics.logs import _messages as messages
 from rri_metrics.logs._arguments import Attribute, AttributeValue
 from rri_metrics.logs._database import Database
 from rri_metrics.logs._logdict import logdict
-from rri_metrics.logs._points import NO_EPISODE, Batch, Points
+from rri_metrics.logs._points import NO_EPISODE, Column, Points, points_of
+from rri_metrics.logs._queue import PlainKey
 from rri_metrics.logs._reading import SeriesInfo, find, find_one, frame_of, info_of, logs_of
-from rri_metrics.logs._series import ENVIRONMENT_STEP, EPISODE, ML_STEP, Key, Rules, Series, Write
+from rri_metrics.logs._series import ENVIRONMENT_STEP, EPISODE, ML_STEP, Rules, Series
 from rri_metrics.logs._sink import Arrays, Scalars, Sink, flatten
 from rri_metrics.logs._store import Store
 
@@ -102,10 +103,11 @@ class RLRun(Sink):
             ordered: Whether episodes must increase. Otherwise they must only be new.
             timestamp: Milliseconds since 1970, for all values or one per value. By default, now.
         """
-        series = arguments.text("name", name), EPISODE, arguments.labels_json(labels)
-        batches = arguments.batches(values, env, rl_step, None, ("episode", episode), timestamp)
-        rules = Rules(bool(ordered))
-        self._store.add([Write(Key(*series, env), rules, batch) for env, batch in batches])
+        array = arguments.floats("values", values)
+        keys = _keys(name, EPISODE, labels, env, len(array))
+        episodes = _minor_steps("episode", episode, keys, len(array))
+        points = _points(array, rl_step, episodes, episodes, timestamp)
+        self._store.add(keys, Rules(bool(ordered)), points)
 
     def log_env_steps(
         self,
@@ -131,16 +133,12 @@ class RLRun(Sink):
             from_one: Count the steps of each episode from 1.
             ordered: Whether steps and counted episodes must increase.
         """
-        series = arguments.text("name", name), ENVIRONMENT_STEP, arguments.labels_json(labels)
+        array = arguments.floats("values", values)
+        keys = _keys(name, ENVIRONMENT_STEP, labels, env, count := len(array))
+        episodes = NO_EPISODE if episode is None else arguments.indices("episode", episode, count)
+        minors = 0 if env_steps is None else _minor_steps("env_steps", env_steps, keys, count)
         rules = Rules(bool(ordered), episode is not None, env_steps is not None, bool(from_one))
-        minors = "env_steps", 0 if env_steps is None else env_steps
-        batches = arguments.batches(values, env, rl_step, episode, minors, timestamp)
-        writes = [Write(Key(*series, env), rules, batch) for env, batch in batches]
-        if env_steps is None:
-            self._store.add_counted(writes)
-        else:
-            arguments.refuse_inner_restarts(writes)
-            self._store.add(writes)
+        self._store.add(keys, rules, _points(array, rl_step, episodes, minors, timestamp))
 
     def set_env_attributes(
         self, env: Env, attributes: Mapping[str, Any], *, episode: SupportsIndex | None = None
@@ -165,7 +163,7 @@ class RLRun(Sink):
         with self._store.flushed(write=True) as database:
             _put_attributes(database, attributes)
             dropped = self._store.apply(writes, digest)
-        sent, duplicates = (sum(len(w.batch.values) for w in part) for part in (writes, dropped))
+        sent, duplicates = (sum(w.points.size for w in part) for part in (writes, dropped))
         return Applied(sent - duplicates, duplicates, messages.series_json(dropped))
 
     def flush(self) -> None:
@@ -228,7 +226,7 @@ class RLRun(Sink):
     def latest(self, env: Env | None = None) -> Latest:
         """The last `rl_step` and `episode` in the series of `env`, or in those of the whole run."""
         with self._store.flushed() as database:
-            cursors = [series.cursor for series in find(database, env=env) if series.cursor]
+            cursors = [series.cursor for series in find(database, env=env)]
         return Latest(
             max((cursor.rl_step for cursor in cursors), default=None),
             max((c.top_episode for c in cursors if c.top_episode != NO_EPISODE), default=None),
@@ -258,9 +256,8 @@ class RLRun(Sink):
         with self._store.transaction() as database:
             found = [(s, s.chunk_numbers()) for s in find(database) if s.key.scale != ML_STEP]
         for series, numbers in found:
-            assert series.cursor is not None
             chunks = self._chunks(series, numbers)
-            yield from messages.series_messages(series.key, series.cursor.rules, chunks)
+            yield from messages.series_messages(series.key, series.rules, chunks)
 
     def _chunks(self, series: Series, numbers: Iterable[int]) -> Iterator[Points]:
         # A transaction for each, so that none is open while the caller has control.
@@ -270,16 +267,9 @@ class RLRun(Sink):
             yield from found
 
     def _write(self, scalars: Scalars, arrays: Arrays, step: int) -> None:
-        step, now = arguments.index("step", step), arguments.now()
-        writes = [
-            Write(
-                Key(arguments.text("name", name), ML_STEP, "{}", ""),
-                Rules(),
-                Batch(step, NO_EPISODE, range(step, step + 1), now, arguments.floats(name, value)),
-            )
-            for name, value in scalars.items()
-        ]
-        self._store.add(writes)
+        keys = [(arguments.text("name", name), ML_STEP, "{}", "") for name in scalars]
+        array = np.concatenate([arguments.floats(name, value) for name, value in scalars.items()])
+        self._store.add(keys, Rules(), _points(array, step, NO_EPISODE, step, None))
 
     def _write_config(self, config: dict[str, Any]) -> None:
         with self._store.transaction(write=True) as database:
@@ -288,6 +278,23 @@ class RLRun(Sink):
 
     def _close(self) -> None:
         self._store.close()
+
+
+def _keys(name: str, scale: str, labels: Labels, env: object, count: int) -> list[PlainKey]:
+    name, labels_json = arguments.text("name", name), arguments.labels_json(labels)
+    return [(name, scale, labels_json, each) for each in arguments.env_names(env, count)]
+
+
+def _minor_steps(argument: str, value: object, keys: list[PlainKey], count: int) -> Column:
+    """One number is the first of several in one series, and is shared across series."""
+    return (arguments.consecutive if len(keys) == 1 else arguments.indices)(argument, value, count)
+
+
+def _points(
+    values: np.ndarray, rl_step: object, episodes: Column, minors: Column, timestamp: object
+) -> Points:
+    times = arguments.timestamps(timestamp, len(values))
+    return points_of(values, arguments.index("rl_step", rl_step), episodes, minors, times)
 
 
 def _put_attributes(database: Database, attributes: Iterable[Attribute]) -> None:

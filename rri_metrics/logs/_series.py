@@ -1,15 +1,14 @@
 """One stored series, and the rules that decide which points it takes."""
 
 import json
-from bisect import bisect_right
 from collections.abc import Iterator
 from itertools import groupby
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
 from rri_metrics.logs._database import Database
-from rri_metrics.logs._points import NO_EPISODE, Batch, Points, decode, encode, join, points_of
+from rri_metrics.logs._points import NO_EPISODE, Points, changes, decode, encode, join, stretches
 
 ML_STEP, EPISODE, ENVIRONMENT_STEP = SCALES = ("ML_STEP", "EPISODE", "ENVIRONMENT_STEP")
 
@@ -43,124 +42,107 @@ class Rules(NamedTuple):
 class Cursor(NamedTuple):
     """Where a series stands: its last RL step and episode, and the highest minor step there."""
 
-    rules: Rules
-    rl_step: int
-    episode: int
-    minor: int
-    top_episode: int
+    rl_step: int = -1
+    episode: int = NO_EPISODE
+    minor: int = -1
+    top_episode: int = NO_EPISODE
 
 
 class Write(NamedTuple):
-    """A batch on its way into a series."""
+    """Points for one series, and the rules that they assume."""
 
     key: Key
     rules: Rules
-    batch: Batch
+    points: Points
 
 
 class Refused(ValueError):
     """Points that break a rule of their series."""
 
 
-def check_rules(key: Key, rules: Rules) -> None:
-    """Raise if no series can have these rules."""
-    if key.scale != ENVIRONMENT_STEP and any(rules[1:]):
-        raise Refused(f"Expected {key} to hold its episode numbers in the minor steps alone.")
-    if (rules.own_numbering or rules.from_one) and not rules.ordered:
-        raise Refused(f"Expected {key} to be ordered, to number its own steps or count from one.")
-    if rules.from_one and (rules.own_numbering or not rules.episodic):
-        raise Refused(f"Expected {key} to have episodes and no own numbering, to count from one.")
-
-
-def counts_steps(key: Key, rules: Rules) -> bool:
+def counts_steps(scale: str, rules: Rules) -> bool:
     """Whether minor steps start again with each RL step."""
-    return key.scale == ENVIRONMENT_STEP and not rules.own_numbering
+    return scale == ENVIRONMENT_STEP and not rules.own_numbering
 
 
-def advance(cursor: Cursor | None, write: Write) -> Cursor | None:
-    """The cursor after a batch that lies beyond all of its series; None for any other batch."""
-    key, rules, (rl_step, episode, minors, _, _) = write
-    top_episode = int(minors[-1]) if key.scale == EPISODE else episode
-    if cursor is None:
-        check_rules(key, rules)
-    elif rules != cursor.rules:
-        option, fixed = next(
-            (o, a) for o, a, b in zip(Rules._fields, cursor.rules, rules, strict=True) if a != b
-        )
-        raise Refused(f"Expected {key} to keep {option}={fixed}, as fixed by its first write.")
-    elif rl_step < cursor.rl_step:
-        return None
-    elif episode != cursor.episode:
-        if episode <= cursor.top_episode:
-            return None
-    elif minors[0] > cursor.minor or (rl_step > cursor.rl_step and counts_steps(key, rules)):
-        top_episode = max(top_episode, cursor.top_episode)
-    else:
-        return None
-    return Cursor(rules, rl_step, episode, int(minors[-1]), top_episode)
+def batch_edges(points: Points, rules: Rules) -> np.ndarray:
+    """For each gap between points, whether a batch ends there, at a new RL step or episode."""
+    return np.asarray(changes(points.rl_step) | (changes(points.episode) & rules.episodic))
 
 
 class Series:
-    """A series as one transaction sees it. `save` stores what `admit` took."""
+    """A series as one transaction sees it. `save` stores what `admit` and `extend` took."""
 
     def __init__(self, database: Database, key: Key) -> None:
         self._database = database
-        self._taken: list[Batch] = []
+        self._taken: list[Points] = []
         self.key = key
         self.id: int | None = None
-        self.cursor: Cursor | None = None
+        self.is_fixed = False
+        self.rules = Rules()
+        self.cursor = Cursor()
         self.points = 0
         self.last_message = ""
         where = "WHERE name = ? AND scale = ? AND labels = ? AND env = ?"
         for row in database.rows("series", where, *key):
             self.id, self.points, self.last_message = row[4], row[13], row[14]
-            self.cursor = Cursor(Rules(*map(bool, row[5:9])), *row[9:13])
+            self.cursor = Cursor(*row[9:13])
+            self.fix(Rules(*map(bool, row[5:9])))
 
-    def admit(self, write: Write) -> Batch | None:
-        """Take the new points of `write`, and return the duplicates."""
-        key, rules, batch = write
-        if cursor := advance(self.cursor, write):
-            self.cursor = cursor
-            self._taken.append(batch)
-            return None
-        assert self.cursor is not None
-        if batch.rl_step < self.cursor.rl_step:
-            return batch
-        if rules.ordered and batch.episode == self.cursor.episode:
-            rivals = np.array([self.cursor.minor])
-        else:
-            rivals = self._stored_minors(write)
-        last = int(rivals.max(initial=-1))
-        if rules.own_numbering and rules.episodic and batch.minors[0] <= min(last, 1):
-            self._discard(batch.episode)
-            last = -1
-        if rules.ordered:
-            is_new = np.arange(len(batch.minors)) >= bisect_right(batch.minors, last)
-        else:
-            is_new = ~np.isin(batch.minors, rivals)
-        if is_new.any():
-            new = batch.take(is_new)
-            self._taken.append(new)
-            minor = max(last, int(new.minors[-1]))
-            if key.scale == EPISODE:  # only the nearby episodes were looked up
-                minor = max(minor, self.cursor.minor)
-            top_episode = minor if key.scale == EPISODE else self.cursor.top_episode
-            self.cursor = Cursor(rules, new.rl_step, new.episode, minor, top_episode)
-        return None if is_new.all() else batch.take(~is_new)
+    def check(self, rules: Rules) -> None:
+        """Raise unless this series can take points under `rules`."""
+        key = self.key
+        for option, fixed, given in zip(Rules._fields, self.rules, rules, strict=True):
+            if self.is_fixed and given != fixed:
+                raise Refused(f"Expected {key} to keep {option}={fixed}, as in its first write.")
+        if key.scale != ENVIRONMENT_STEP and any(rules[1:]):
+            raise Refused(
+                f"Expected {key} to have its episode numbers as minor steps, and no flags."
+            )
+        if (rules.own_numbering or rules.from_one) and not rules.ordered:
+            raise Refused(f"Expected {key} to be ordered, to have own numbering or count from one.")
+        if rules.from_one and (rules.own_numbering or not rules.episodic):
+            raise Refused(
+                f"Expected {key} to have episodes and no own numbering, to count from one."
+            )
+
+    def fix(self, rules: Rules) -> None:
+        self.check(rules)
+        self.rules, self.is_fixed = rules, True
+
+    def admit(self, points: Points, *, restarts: Literal["any", "first", "none"]) -> list[Points]:
+        """Take the new ones of `points`, and return the duplicates.
+
+        `restarts` says which steps may restart their episode: any, only the first of that episode
+        in `points` (so that `points` discards nothing of itself), or none.
+        """
+        duplicates, seen = [], set()
+        falls = points.minor[1:] <= points.minor[:-1]
+        for part in stretches(batch_edges(points, self.rules) | falls):
+            batch = points.take(part)
+            episode = int(batch.episode[0])
+            may_restart = restarts == "any" or (restarts == "first" and episode not in seen)
+            seen.add(episode)
+            is_new = self._admit_batch(batch, may_restart)
+            if not is_new.all():
+                duplicates.append(batch.take(~is_new))
+        return duplicates
+
+    def extend(self, points: Points, last_minor: int = -1) -> None:
+        """Take points that are known to be new. Their episode may hold `last_minor` already."""
+        self._taken.append(points)
+        rl_step, episode, minor = (int(column[-1]) for column in points[:3])
+        top_episode = max(episode, self.cursor.top_episode)
+        self.cursor = Cursor(rl_step, episode, max(minor, last_minor), top_episode)
 
     def save(self) -> None:
-        assert self.cursor is not None
         if self.id is None:
             [[self.id]] = self._database.execute("SELECT ifnull(max(id), 0) + 1 FROM series")
-        for _, batches in groupby(self._taken, lambda batch: batch.values.itemsize):
-            points = points_of(list(batches))
-            if self.key.scale == EPISODE:
-                points = points._replace(episode=points.minor)
-            self._append(points)
+        for _, alike in groupby(self._taken, lambda points: points.values.itemsize):
+            self._append(join(list(alike)))
         self._taken = []
-        rules, *position = self.cursor
-        row = (*self.key, self.id, *map(int, rules), *position, self.points, self.last_message)
-        self._database.put("series", *row)
+        state = (*map(int, self.rules), *self.cursor, self.points, self.last_message)
+        self._database.put("series", *self.key, self.id, *state)
 
     def chunk_numbers(self) -> list[int]:
         sql = "SELECT number FROM chunks WHERE series = ? ORDER BY number"
@@ -172,7 +154,7 @@ class Series:
         for row in self._database.rows("chunks", where, self.id, *parameters):
             yield row[1], decode(*row[-2:])
 
-    def read(self, episodes: tuple[int, int] = ALL_EPISODES, since: int = 0) -> Points:
+    def read(self, episodes: tuple[int, int] = ALL_EPISODES, since: int = -1) -> Points:
         """The points of a closed range of episodes from an RL step on, in order of arrival."""
         low, top = episodes
         clause = "top_episode >= ? AND low_episode <= ? AND top_rl_step >= ?"
@@ -182,45 +164,70 @@ class Series:
         dtypes: list[Any] = [np.int64] * 4 + [np.float32 if width == 4 else np.float64]
         found, count = Points(*(np.empty(room, dtype) for dtype in dtypes)), 0
         for _, points in self.chunks(clause, low, top, since):
-            if episodes != ALL_EPISODES or since:
+            if episodes != ALL_EPISODES or since >= 0:
                 in_range = (low <= points.episode) & (points.episode <= top)
                 points = points.take(in_range & (points.rl_step >= since))
             for column, part in zip(found, points, strict=True):
                 column[count : count + len(part)] = part
-            count += len(points.values)
+            count += points.size
         return found.take(slice(count))
 
-    def _stored_minors(self, write: Write) -> np.ndarray:
-        """The minor steps that those of `write` could repeat."""
-        key, rules, batch = write
+    def _admit_batch(self, batch: Points, may_restart: bool) -> np.ndarray:
+        """Which points were new, of some that share an RL step and whose minor steps increase."""
+        if batch.rl_step[0] < self.cursor.rl_step:
+            return np.zeros(batch.size, bool)
+        rules, rivals = self.rules, self._rivals(batch)
+        last = int(rivals.max(initial=-1))
+        if (
+            may_restart
+            and rules.own_numbering
+            and rules.episodic
+            and batch.minor[0] <= min(last, 1)
+        ):
+            self._discard(int(batch.episode[0]))
+            last = -1
+        is_new = batch.minor > last if rules.ordered else ~np.isin(batch.minor, rivals)
+        if is_new.any():
+            self.extend(batch.take(is_new), last)
+        return is_new
+
+    def _rivals(self, batch: Points) -> np.ndarray:
+        """The stored minor steps that `batch` could repeat, or the highest where that will do."""
+        rl_step, episode, minor = (int(column[0]) for column in batch[:3])
+        cursor, ordered = self.cursor, self.rules.ordered
+        since = rl_step if counts_steps(self.key.scale, self.rules) else -1
+        if episode > cursor.top_episode or since > cursor.rl_step:
+            return np.empty(0, np.int64)
+        if self.key.scale == EPISODE:
+            if ordered:
+                return np.array([cursor.top_episode])
+        elif episode == cursor.episode and (ordered or minor > cursor.minor):
+            return np.array([cursor.minor])
         self.save()
-        if key.scale == EPISODE:
-            return self.read((int(batch.minors[0]), int(batch.minors[-1]))).minor
-        since = batch.rl_step if counts_steps(key, rules) else 0
-        return self.read((batch.episode, batch.episode), since).minor
+        return self.read((episode, int(batch.episode[-1])), since).minor
 
     def _discard(self, episode: int) -> None:
         self.save()
         for number, points in list(self.chunks("? BETWEEN low_episode AND top_episode", episode)):
             kept = points.take(points.episode != episode)
-            self.points -= len(points.values) - len(kept.values)
+            self.points -= points.size - kept.size
             self._database.execute(
                 "DELETE FROM chunks WHERE series = ? AND number = ?", self.id, number
             )
-            if len(kept.values):
+            if kept.size:
                 self._put_chunk(number, kept)
 
     def _append(self, points: Points) -> None:
-        self.points += len(points.values)
+        self.points += points.size
         sql = "SELECT ifnull(max(number), -1) FROM chunks WHERE series = ?"
         [[last]] = self._database.execute(sql, self.id)
         first, small = last + 1, "number = ? AND points < ? AND width = ?"
         for number, tail in list(self.chunks(small, last, _SMALL_CHUNK, points.values.itemsize)):
             first, points = number, join([tail, points])
-        for number, start in enumerate(range(0, len(points.values), _CHUNK), first):
+        for number, start in enumerate(range(0, points.size, _CHUNK), first):
             self._put_chunk(number, points.take(slice(start, start + _CHUNK)))
 
     def _put_chunk(self, number: int, points: Points) -> None:
-        size = len(points.values), points.values.itemsize
+        size = points.size, points.values.itemsize
         bounds = map(int, (points.episode.min(), points.episode.max(), points.rl_step[-1]))
         self._database.put("chunks", self.id, number, *size, *bounds, *encode(points))

@@ -1,90 +1,65 @@
-"""The buffer in front of a run's database: when points are committed, and what failure leaves."""
+"""When a run's points are committed, and what a failure leaves behind."""
 
 import os
-import time
 import weakref
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from threading import RLock
 
 from rri_metrics.logs._database import Database
-from rri_metrics.logs._points import NO_EPISODE, Batch
-from rri_metrics.logs._series import EPISODE, Cursor, Key, Refused, Series, Write, advance
-
-MAX_UNFLUSHED_POINTS = 100_000
-MAX_UNFLUSHED_SECONDS = 5.0
+from rri_metrics.logs._points import Points
+from rri_metrics.logs._queue import Call, PlainKey, Queue
+from rri_metrics.logs._series import EPISODE, Key, Refused, Rules, Series, Write
 
 
 class Store:
-    """Queues writes that lie beyond all of their series, and commits any other at once.
-
-    The queue is a forecast from cached cursors. A commit judges it again, against the file.
-    """
+    """A database behind a queue. A call that the queue cannot hold is committed at once."""
 
     def __init__(self, database: Database) -> None:
         self.database = database
         self.lock = RLock()
         self._closed = False
-        self.forget()
+        self.drop_queue()
         _stores.add(self)
 
-    def forget(self) -> None:
-        """Start again with an empty queue."""
-        self._queue: list[Write] = []
-        self._cursors: dict[Key, Cursor | None] = {}
-        self._room = MAX_UNFLUSHED_POINTS
-        self._due = time.monotonic() + MAX_UNFLUSHED_SECONDS
+    def drop_queue(self) -> None:
+        self._queue = Queue(self._load)
 
-    def add(self, writes: Sequence[Write]) -> None:
-        """Store all of `writes`, or raise and store none."""
+    def add(self, keys: Sequence[PlainKey], rules: Rules, points: Points) -> None:
+        """Store all points, of one key or of one each, or raise and store none."""
         with self.lock:
             self._check_open()
-            room = self._room - sum(len(write.batch.values) for write in writes)
-            if room > 0 and time.monotonic() < self._due and (cursors := self._forecast(writes)):
-                self._queue += writes
-                self._cursors |= cursors
-                self._room = room
+            if not points.size:
+                return
+            call = self._queue.prepare(keys, rules, points)
+            if self._queue.can_hold(call):
+                self._queue.push(call)
+            elif call.is_beyond:
+                self._commit([*self._queue.calls, call])
             else:
-                self._commit(writes)
-
-    def add_counted(self, writes: Sequence[Write]) -> None:
-        """`add`, with minor steps that go on from the last one in the same RL step."""
-        with self.lock:
-            counted = []
-            ends: dict[Key, tuple[int, int]] = {}
-            for key, rules, (rl_step, episode, _, timestamps, values) in writes:
-                last_episode, first = ends.get(key) or self._end(key, rl_step)
-                if rules.ordered and NO_EPISODE != episode < last_episode:
-                    raise Refused(
-                        f"Expected the episode of {key} never to decrease, got {episode} after "
-                        f"{last_episode}. To resume, go on from `latest(env)`."
-                    )
-                minors = range(first, first + len(values))
-                counted.append(
-                    Write(key, rules, Batch(rl_step, episode, minors, timestamps, values))
-                )
-                ends[key] = episode, minors.stop
-            self.add(counted)
+                self._commit(self._queue.calls, doubtful=[call])
 
     def apply(self, writes: Sequence[Write], digest: str) -> list[Write]:
-        """Store what is new in a message, inside a transaction, and return the duplicates."""
-        touched = self._load(writes)
+        """Inside `flushed`, store what is new in a message, and return the duplicates."""
+        touched = {key: Series(self.database, key) for key in dict.fromkeys(w.key for w in writes)}
         duplicates = []
-        for write in writes:
-            series = touched[write.key]
-            # Steps from 0 or 1 that come again are a restart, unless their whole message does.
-            if batch := write.batch if series.last_message == digest else series.admit(write):
-                duplicates.append(write._replace(batch=batch))
+        for key, rules, points in writes:
+            series = touched[key]
+            series.fix(rules)
+            # Steps 0 or 1 that come again are a restart, unless their whole message does.
+            is_retry = series.last_message == digest
+            dropped = [points] if is_retry else series.admit(points, restarts="any")
+            duplicates += [Write(key, rules, part) for part in dropped]
         for series in touched.values():
             series.last_message = digest
             series.save()
-        self.forget()
         return duplicates
 
     def flush(self) -> None:
         with self.lock:
-            if self._queue:
-                self._commit([])
+            if self._queue.calls:
+                self._commit(self._queue.calls)
+            self.drop_queue()
 
     def close(self) -> None:
         with self.lock:
@@ -112,80 +87,68 @@ class Store:
         if self._closed:
             raise ValueError("Cannot use a closed RLRun.")
 
-    def _cursor(self, key: Key) -> Cursor | None:
-        """Where a series stands after the queue."""
-        if key not in self._cursors:
-            with self.transaction():
-                self._cursors[key] = Series(self.database, key).cursor
-        return self._cursors[key]
+    def _load(self, key: Key) -> Series:
+        with self.transaction() as database:
+            return Series(database, key)
 
-    def _end(self, key: Key, rl_step: int) -> tuple[int, int]:
-        """The last episode of a series, and its next minor step in `rl_step`."""
-        if cursor := self._cursor(key):
-            return cursor.episode, cursor.minor + 1 if cursor.rl_step == rl_step else 0
-        return NO_EPISODE, 0
-
-    def _forecast(self, writes: Sequence[Write]) -> dict[Key, Cursor]:
-        """The cursors after `writes`, if all can be queued."""
-        cursors: dict[Key, Cursor] = {}
-        for write in writes:
-            cursor = advance(cursors.get(write.key) or self._cursor(write.key), write)
-            if cursor is None:
-                return {}
-            cursors[write.key] = cursor
-        return cursors
-
-    def _load(self, writes: Sequence[Write]) -> dict[Key, Series]:
-        return {key: Series(self.database, key) for key in dict.fromkeys(w.key for w in writes)}
-
-    def _commit(self, writes: Sequence[Write]) -> None:
-        """Commit the queue and `writes`. If the file fails or refuses them, the queue stays."""
-        queued = self._queue, self._cursors, self._room, self._due
+    def _commit(self, calls: Sequence[Call], doubtful: Sequence[Call] = ()) -> None:
+        """If the file fails, or refuses a doubtful call, the queue stays as it was."""
+        queue = self._queue
         try:
             with self.transaction(write=True):
-                touched = self._load([*self._queue, *writes])
-                conflict = self._admit_queue(touched)
-                for write in () if conflict else writes:
-                    _admit_whole(touched[write.key], write)
-                for series in touched.values():
-                    if series.cursor is not None:
-                        series.last_message = ""
-                        series.save()
-                self.forget()  # before COMMIT, since Ctrl-C during it is raised when it is done
+                outcomes = [self._extend(*entry) for entry in queue.by_series(calls)]
+                conflicts = [outcome for outcome in outcomes if outcome]
+                for loaded, rules, [points] in queue.by_series(() if conflicts else doubtful):
+                    series = Series(self.database, loaded.key)
+                    series.fix(rules)
+                    _refuse(series, series.admit(points, restarts="first"))
+                    _save_logged(series)
+                self.drop_queue()  # before COMMIT, since Ctrl-C during it is raised after it
         except Exception:
-            self._queue, self._cursors, self._room, self._due = queued
+            self._queue = queue
             raise
-        if conflict:
+        if conflicts:
             raise ValueError(
-                "Another writer got to a series first, so some points logged since the last flush "
-                f"were not stored, and nothing of this call. {conflict}"
+                "Another writer got to a series first, so some points logged since the last "
+                f"flush were not stored. {conflicts[0]}"
             )
 
-    def _admit_queue(self, touched: dict[Key, Series]) -> Refused | None:
-        """The first refusal. The rest of the queue must not be lost with it."""
-        conflict = None
-        for write in self._queue:
-            try:
-                _admit_whole(touched[write.key], write)
-            except Refused as error:
-                conflict = conflict or error
-        return conflict
+    def _extend(self, loaded: Series, rules: Rules, parts: list[Points]) -> Refused | None:
+        """Store queued points. A refusal is returned, so that other series do not suffer."""
+        series, duplicates = Series(self.database, loaded.key), []
+        is_as_expected = series.cursor == loaded.cursor
+        try:
+            series.fix(rules)
+            for points in parts:
+                if is_as_expected:
+                    series.extend(points)
+                else:
+                    duplicates += series.admit(points, restarts="none")
+            _save_logged(series)
+            _refuse(series, duplicates)
+        except Refused as refusal:
+            return refusal
+        return None
 
 
-def _admit_whole(series: Series, write: Write) -> None:
-    cursor, key = series.cursor, write.key
-    duplicates = series.admit(write)
-    if duplicates is None or cursor is None:
+def _save_logged(series: Series) -> None:
+    series.last_message = ""
+    series.save()
+
+
+def _refuse(series: Series, duplicates: Sequence[Points]) -> None:
+    """Raise for the first of `duplicates`, if any."""
+    if not duplicates:
         return
-    if duplicates.rl_step < cursor.rl_step:
+    key, rl_step, minor = series.key, duplicates[0].rl_step[0], duplicates[0].minor[0]
+    if rl_step < series.cursor.rl_step:
         raise Refused(
             f"Expected the RL step of {key} never to decrease, "
-            f"got {duplicates.rl_step} after {cursor.rl_step}."
+            f"got {rl_step} after {series.cursor.rl_step}."
         )
     unit = "episode" if key.scale == EPISODE else "step"
-    place = "at or behind the last one" if write.rules.ordered else "already stored"
-    first = duplicates.minors[0]
-    raise Refused(f"Expected new {unit}s for {key}, got a duplicate: {unit} {first} is {place}.")
+    place = "at or behind the last one" if series.rules.ordered else "already stored"
+    raise Refused(f"Expected new {unit}s for {key}, got a duplicate: {unit} {minor} is {place}.")
 
 
 # SQLite's locks do not survive a fork, so no connection may be open during one. Both sides
@@ -212,7 +175,7 @@ def _after_fork() -> None:
 def _after_fork_in_child() -> None:
     for store in _forking:
         if store.database.path is not None:
-            store.forget()
+            store.drop_queue()
     _after_fork()
 
 
