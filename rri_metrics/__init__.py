@@ -5,7 +5,8 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from rri_metrics.functional import DEFAULT_RRI_EPSILON
-    from rri_metrics.metrics._agents import AgentMetrics, BaseMetrics, MultiAgentMetrics
+    from rri_metrics.metrics._agent_base import BaseMetrics
+    from rri_metrics.metrics._agents import AgentMetrics, MultiAgentMetrics
     from rri_metrics.metrics._collector import CollectorMetrics
     from rri_metrics.metrics._curves import CurveMetrics
     from rri_metrics.metrics._distribution import Distribution
@@ -35,7 +36,7 @@ __all__ = [
 _HOMES = {
     "DEFAULT_RRI_EPSILON": "functional",
     "AgentMetrics": "metrics._agents",
-    "BaseMetrics": "metrics._agents",
+    "BaseMetrics": "metrics._agent_base",
     "CandidateRankingMetrics": "metrics._ranking",
     "CollectorMetrics": "metrics._collector",
     "CurveMetrics": "metrics._curves",

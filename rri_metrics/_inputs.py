@@ -1,6 +1,6 @@
 """Turn users' arguments into tensors, or say what is wrong with them."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -77,6 +77,13 @@ def as_mask(value: object, shape: tuple[int, ...], like: str) -> Tensor | None:
     if mask.shape != shape:
         raise wrong_shape("valid_mask", f"{list(shape)}, like {like}", mask)
     return mask if mask.dtype is torch.bool else mask != 0
+
+
+def named_items(name: str, value: object) -> list[tuple[str, Any]]:
+    """The items of a mapping with names as keys."""
+    if not isinstance(value, Mapping) or not all(isinstance(key, str) for key in value):
+        raise ValueError(f"Expected `{name}` to map names to values, got {value!r:.80}.")
+    return list(value.items())
 
 
 def wrong_shape(name: str, expected: str, got: Array) -> ValueError:

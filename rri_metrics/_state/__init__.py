@@ -1,7 +1,24 @@
 """How state is held: the base Metric, mergeable accumulators, staging, packing and sync."""
 
 from rri_metrics._state.accumulator import Bundle
-from rri_metrics._state.base import MergeableMetric, MomentsMetric, synced
-from rri_metrics._state.moments import Moments
+from rri_metrics._state.base import MergeableMetric, MomentsMetric, eager, synced
+from rri_metrics._state.config import different
+from rri_metrics._state.counts import Counts
+from rri_metrics._state.moments import Moments, key_name
+from rri_metrics._state.rows import Block, Rows
+from rri_metrics._state.windows import Windows
 
-__all__ = ["Bundle", "MergeableMetric", "Moments", "MomentsMetric", "synced"]
+__all__ = [
+    "Block",
+    "Bundle",
+    "Counts",
+    "MergeableMetric",
+    "Moments",
+    "MomentsMetric",
+    "Rows",
+    "Windows",
+    "different",
+    "eager",
+    "key_name",
+    "synced",
+]

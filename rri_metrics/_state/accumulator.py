@@ -3,12 +3,13 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any, Self, TypeAlias, TypeVar
+from typing import Any, TypeAlias
 
 from torch import Tensor
 
+from rri_metrics._typing import Self
+
 Key: TypeAlias = str | tuple[str, ...]
-_T = TypeVar("_T")
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,17 +50,10 @@ class Bundle(Accumulator):
         return replace(self, **{name: change(name, part) for name, part in vars(self).items()})
 
 
-def map_tensors(change: Callable[[Tensor], Tensor], value: _T) -> _T:
+def map_tensors(change: Callable[[Tensor], Tensor], value: Any) -> Any:
     """`value` with `change` applied to every tensor in it."""
-
-    def visit(node: Any) -> Any:
-        if node is None or type(node) in (str, int):
-            return node
-        if isinstance(node, tuple):
-            return tuple(map(visit, node))
-        if isinstance(node, Accumulator):
-            return replace(node, **{name: visit(part) for name, part in vars(node).items()})
-        return change(node) if isinstance(node, Tensor) else node
-
-    changed: _T = visit(value)
-    return changed
+    if isinstance(value, tuple):
+        return tuple(x if type(x) in (str, int) else map_tensors(change, x) for x in value)
+    if isinstance(value, Accumulator):
+        return replace(value, **{name: map_tensors(change, x) for name, x in vars(value).items()})
+    return change(value) if isinstance(value, Tensor) else value

@@ -7,7 +7,7 @@ import warnings
 from abc import abstractmethod
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import Any, ClassVar, Generic, Self, TypeVar, cast
+from typing import Any, ClassVar, Generic, TypeVar, cast
 
 import torch
 from torch import Tensor
@@ -22,6 +22,7 @@ from rri_metrics._state.moments import Moments
 from rri_metrics._state.packing import as_tuples, checksum, pack, rebuild, unpack
 from rri_metrics._state.staging import Queue
 from rri_metrics._state.sync import gather_bytes, global_rank, is_member
+from rri_metrics._typing import Self
 
 _A = TypeVar("_A", bound=Accumulator)
 _T = TypeVar("_T")
@@ -31,7 +32,7 @@ _CPU = torch.device("cpu")
 
 def eager(method: _F) -> _F:
     """Keep `torch.compile` out: it would specialise on the queue, to no gain."""
-    return cast(_F, torch.compiler.disable(method))
+    return cast(_F, torch.compiler.disable(method))  # type: ignore[no-untyped-call]
 
 
 def synced(method: _F, *, samples: bool = False) -> _F:
@@ -60,6 +61,8 @@ class MergeableMetric(Metric, Generic[_A]):
     full_state_update = False
     is_differentiable: bool | None = True
     _kind: ClassVar[str]  # stored in checkpoints, so it outlives the name of the class
+    _empty: _A
+    _held: _A  # without what is still queued
 
     def __init__(
         self,
@@ -117,6 +120,10 @@ class MergeableMetric(Metric, Generic[_A]):
         if self._queue.add(label, batch):
             self._fold()
 
+    def _stage_rows(self, *batch: Any) -> None:
+        """`_stage` for `[B, ...]` arrays, which may also be the parts of a single row."""
+        self._stage(*(batch if batch[0].ndim > 1 else (x if x is None else x[None] for x in batch)))
+
     @property
     def _in_forward(self) -> bool:
         """Only then are gradients of use."""
@@ -167,10 +174,12 @@ class MergeableMetric(Metric, Generic[_A]):
 
     def merge_state(self, incoming_state: dict[str, Any] | Metric) -> None:
         """Add the data of another metric of the same configuration, or of its `metric_state`."""
-        if not isinstance(incoming_state, dict | Metric):
+        state = (
+            incoming_state.metric_state if isinstance(incoming_state, Metric) else incoming_state
+        )
+        if not isinstance(state, dict):
             raise ValueError(f"Expected a Metric or a dict to merge, got {type(incoming_state)}.")
-        is_dict = isinstance(incoming_state, dict)
-        self._reduce_states(incoming_state if is_dict else incoming_state.metric_state)
+        self._reduce_states(state)
 
     @eager
     def _reduce_states(self, incoming_state: dict[str, Any]) -> None:
@@ -224,7 +233,8 @@ class MergeableMetric(Metric, Generic[_A]):
         if should_unsync:
             if self._unsynced is None:
                 raise TorchMetricsUserError("The Metric has already been un-synced.")
-            self._unsynced, self._held, self._is_synced = None, self._unsynced, False
+            self._held, self._is_synced = self._unsynced, False
+            self._unsynced = None
 
     @contextmanager
     def sync_context(
@@ -355,14 +365,21 @@ class MergeableMetric(Metric, Generic[_A]):
         source, known = "the checkpoint", len(unexpected_keys)
         packed, crc = (state_dict.pop(prefix + name, None) for name in ("packed", "checksum"))
         torch.nn.Module._load_from_state_dict(
-            self, state_dict, prefix, local_metadata, True, missing_keys, unexpected_keys, error_msgs
+            self,
+            state_dict,
+            prefix,
+            local_metadata,
+            True,
+            missing_keys,
+            unexpected_keys,
+            error_msgs,
         )
         if packed is None and crc is None:
             missing_keys += [f"{prefix}packed"] * self._persistent["packed"]
             return
         if unexpected_keys[known:]:
             raise ValueError(f"The checkpoint has unknown entries: {unexpected_keys[known:]}.")
-        if not isinstance(crc, Tensor) or crc.tolist() != checksum(packed, source):
+        if not torch.is_tensor(crc) or crc.flatten().tolist() != [checksum(packed, source)]:
             raise ValueError("The checkpoint is damaged: its state does not match its checksum.")
         content = unpack(packed, source)
         state = self._state_in(content, source)
@@ -401,7 +418,7 @@ class MergeableMetric(Metric, Generic[_A]):
         return self
 
     def _at_home(self, value: _T) -> _T:
-        return map_tensors(functools.partial(move, device=self._home), value)
+        return cast(_T, map_tensors(functools.partial(move, device=self._home), value))
 
     @contextmanager
     def _restoring(self, *names: str, always: bool = True) -> Iterator[None]:

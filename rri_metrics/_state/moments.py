@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 import torch
 from jaxtyping import Bool, Float64, Shaped
@@ -11,6 +11,7 @@ from torch import Tensor
 
 from rri_metrics._inputs import move
 from rri_metrics._state.accumulator import Accumulator, Key
+from rri_metrics._typing import Self
 
 
 class Columns(NamedTuple):
@@ -68,12 +69,10 @@ class Moments(Accumulator):
             size, nonfinite = finite.sum(1).double(), others.sum(1).double()
             nonfinite_total = values.where(others, 0.0).sum(1)
 
-        def kept(x: Tensor, fill: float) -> Tensor:
-            return x if finite is None else x.where(finite, fill)
-
-        total = kept(samples, 0.0).sum(1)
-        squares = kept(values - (total.detach() / size)[:, None], 0.0).square_().sum(1)
-        low, high = kept(values, math.inf).amin(1), kept(values, -math.inf).amax(1)
+        total = _kept(samples, finite, 0.0).sum(1)
+        squares = _kept(values - (total.detach() / size)[:, None], finite, 0.0).square_().sum(1)
+        low = _kept(values, finite, math.inf).amin(1)
+        high = _kept(values, finite, -math.inf).amax(1)
         columns = (size, total, squares, low, high, nonfinite, nonfinite_total)
         return cls(tuple(keys), torch.stack(columns, 1))
 
@@ -134,6 +133,19 @@ class Moments(Accumulator):
     def by_name(self, values: Shaped[Tensor, "keys"]) -> dict[str, Tensor]:
         return dict(zip(map(key_name, self.keys), values.unbind(), strict=True))
 
+    def agrees_with(self, other: Self) -> bool:
+        """Equal, but for the order of the keys and the rounding that batching causes."""
+        if set(self.keys) != set(other.keys):
+            return False
+        own, theirs = self.table.cpu(), other.table.cpu()[[*map(other.keys.index, self.keys)]]
+        columns = Columns(*own.unbind(1))
+        scale = torch.maximum(columns.low.abs(), columns.high.abs())
+        total = (1e-13 * columns.size * scale).nan_to_num(0.0)
+        slack = Columns(*torch.zeros_like(own).unbind(1))
+        slack = slack._replace(total=total, squares=(total * scale).nan_to_num(0.0))
+        same = (own == theirs) | (own.isnan() & theirs.isnan())
+        return bool((same | ((own - theirs).abs() <= torch.stack(slack, 1))).all())
+
     def __getitem__(self, rows: slice) -> Self:
         return type(self)(self.keys[rows], self.table[rows])
 
@@ -141,6 +153,10 @@ class Moments(Accumulator):
 def key_name(key: Key) -> str:
     """How a key appears in results."""
     return key if isinstance(key, str) else "/".join(key)
+
+
+def _kept(values: Tensor, keep: Tensor | None, fill: float) -> Tensor:
+    return values if keep is None else values.where(keep, fill)
 
 
 def _aligned(parts: Sequence[Moments]) -> tuple[tuple[Key, ...], Float64[Tensor, "parts keys 7"]]:

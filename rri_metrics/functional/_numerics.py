@@ -21,7 +21,7 @@ def result_dtype(dtype: torch.dtype) -> torch.dtype:
 def defined_where(
     valid: Bool[Tensor, "..."], formula: Callable[..., Tensor], *inputs: Float[Tensor, "..."]
 ) -> Float[Tensor, "..."]:
-    """An elementwise `formula` where `valid` and NaN elsewhere. Only finite results have gradients."""
+    """An elementwise `formula` where `valid`, else NaN. Only finite results have gradients."""
     value = formula(*inputs).where(valid, math.nan)
     if not value.requires_grad:
         return value

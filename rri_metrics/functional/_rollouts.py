@@ -17,7 +17,6 @@ DEFAULT_RRI_EPSILON = 1e-8
 """The default `eps`, which keeps a gain finite at an error of zero."""
 
 
-
 class RolloutSummary(NamedTuple):
     """One value per trajectory. A return or a gain that does not exist is NaN."""
 
@@ -75,7 +74,7 @@ def endpoint_gain(
 def endpoint_log_gain(
     initial_error: TensorLike, final_error: TensorLike, *, eps: float = DEFAULT_RRI_EPSILON
 ) -> Float[Tensor, "*batch"]:
-    r"""$\log(d_0 + \varepsilon) - \log(d_H + \varepsilon)$; NaN where `endpoint_gain` is invalid."""
+    r"""$\log(d_0 + \varepsilon) - \log(d_H + \varepsilon)$; NaN unless both errors are valid."""
     formula = partial(_log_gain, eps=non_negative("eps", eps))
     return _of_endpoints(formula, initial_error, final_error)
 
@@ -111,7 +110,7 @@ def summarize_rollouts(
 def rollouts_from_errors(
     errors: TensorLike, valid_mask: TensorLike | None = None, *, eps: float = DEFAULT_RRI_EPSILON
 ) -> Rollouts:
-    r"""Rollouts with $r_t = (\text{previous valid error} - \text{new error}) / (d_0 + \varepsilon)$.
+    r"""$r_t = (\text{previous valid error} - \text{new error}) / (d_0 + \varepsilon)$.
 
     A step is valid if it is unmasked and its error is finite and not negative. $d_H$ is the last
     valid error, or $d_0$ if there is none. Without a valid $d_0$ the rewards are NaN.
@@ -177,7 +176,9 @@ def sum_steps_quickly(
     if not plain or rewards.requires_grad or gamma > 1 or not 0 < horizon < 2**24:
         return sum_steps(rewards, mask, gamma)
     # `Tensor.numpy` would make the caller's tensors unresizable.
-    values = np.from_dlpack(rewards.resolve_neg() if rewards.is_floating_point() else widen(rewards))
+    values = np.from_dlpack(
+        rewards.resolve_neg() if rewards.is_floating_point() else widen(rewards)
+    )
     unmasked = None if mask is None else np.from_dlpack(mask)
     discounts, ones = gamma ** np.arange(float(horizon)), np.ones(horizon, values.dtype)
     returns, steps = np.empty(count), np.empty(count, np.int64)

@@ -91,17 +91,17 @@ class SelectedRolloutMetrics(MomentsMetric):
         rewards, initial, final, mask = check_rollouts(
             rewards, initial_error, final_error, valid_mask
         )
-        if rewards.ndim == 1:
-            rewards, initial, final = rewards[None], initial[None], final[None]
-            mask = None if mask is None else mask[None]
-        if rewards.numel() >= _LARGE and rewards.device == self._home:
-            sums = sum_steps_quickly(rewards if self._in_forward else rewards.detach(), mask, self.gamma)
+        if rewards.numel() >= _LARGE and rewards.ndim == 2 and rewards.device == self._home:
+            sums = sum_steps_quickly(
+                rewards if self._in_forward else rewards.detach(), mask, self.gamma
+            )
             self._stage(*sums, initial, final, label="summed")
         else:
-            self._stage(rewards, mask, initial, final)
+            self._stage_rows(rewards, mask, initial, final)
 
     def _measure(self, label: str | None, /, *batch: Any) -> Moments:
-        first, second, initial, final = batch
-        sums = (first, second) if label == "summed" else sum_steps_quickly(first, second, self.gamma)
-        summary = summarize(*sums, initial, final, self.eps, self.min_initial_error)
+        returns, steps, initial, final = batch
+        if label != "summed":  # they are still rewards and mask
+            returns, steps = sum_steps_quickly(returns, steps, self.gamma)
+        summary = summarize(returns, steps, initial, final, self.eps, self.min_initial_error)
         return Moments.of(_KEYS, summary)

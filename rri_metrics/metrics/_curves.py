@@ -1,0 +1,92 @@
+"""Coverage, error or gain against the number of views."""
+
+from typing import Any, NamedTuple
+
+import torch
+from jaxtyping import Float32, Int64
+from torch import Tensor
+
+from rri_metrics._inputs import TensorLike, as_mask, as_operand, wrong_shape
+from rri_metrics._options import whole_number
+from rri_metrics._plotting import figure_and_axes, plain_text
+from rri_metrics._state import MergeableMetric, Moments, synced
+from rri_metrics.functional._curves import AREAS, hold_last
+
+
+class Curve(NamedTuple):
+    mean: Float32[Tensor, "points"]
+    sem: Float32[Tensor, "points"]
+    count: Int64[Tensor, "points"]  # type: ignore[assignment]
+
+
+class CurveMetrics(MergeableMetric[Moments]):
+    """The mean curve of rollouts. `compute()` gives its area `auc` and its last value `final`.
+
+    A rollout keeps its last value over masked and non-finite points, so that the curve does not
+    drift toward those that go on longest.
+
+    Args:
+        horizon: The number of steps. A curve has one point more.
+        auc: `"mean"` of all points, the `"trapezoid"` rule divided by the horizon, or
+            `"skip_first"`, the mean without step 0.
+        **metric_kwargs: The keywords of `torchmetrics.Metric`.
+    """
+
+    _kind = "curves"
+    horizon: int
+    auc: str
+
+    def __init__(self, horizon: int, *, auc: str = "mean", **metric_kwargs: Any) -> None:
+        horizon = whole_number("horizon", horizon)
+        if not isinstance(auc, str) or auc not in AREAS:
+            raise ValueError(f"Expected `auc` to be one of {list(AREAS)}, got {auc!r}.")
+        empty = Moments.empty([*map(str, range(horizon)), "final", "auc"])
+        super().__init__(empty, {"horizon": horizon, "auc": auc}, **metric_kwargs)
+
+    def update(self, values: TensorLike, valid_mask: TensorLike | None = None) -> None:
+        """Add curves `[B, horizon + 1]`, or one `[horizon + 1]`. The mask has the same shape."""
+        values, points = as_operand("values", values), self.horizon + 1
+        if values.ndim not in (1, 2) or values.shape[-1] != points:
+            raise wrong_shape("values", f"[B, {points}] or [{points}]", values)
+        self._stage_rows(values, as_mask(valid_mask, values.shape, "`values`"))
+
+    def _measure(self, _: None, values: Tensor, mask: Tensor | None) -> Moments:
+        mask = torch.ones_like(values, dtype=torch.bool) if mask is None else mask
+        curves = hold_last(values.double(), mask)
+        samples = torch.cat([curves.T, AREAS[self.auc](curves)[None]])
+        return Moments.of(self._empty.keys, samples, mask.any(1))
+
+    def compute(self) -> dict[str, Tensor]:
+        """`auc` and `final`, over all ranks."""
+        final, auc = self._state[-2:].means().values()
+        return {"auc": auc, "final": final}
+
+    @synced
+    def describe(self) -> dict[str, dict[str, Tensor]]:
+        """The statistics behind `auc` and `final`, over all ranks."""
+        return dict(reversed(self._state[-2:].describe().items()))
+
+    @synced
+    def curve(self) -> Curve:
+        """A named tuple of the `mean`, its standard error `sem` and the `count` at each point."""
+        statistics = self._state[:-1].statistics()
+        return Curve(statistics["mean"], statistics["sem"], statistics["count"])
+
+    def plot(self, val: Any = None, ax: Any = None, *, label: str | None = None) -> tuple[Any, Any]:
+        """Draw `curve()` with a band of one standard error, or the results of `compute()` in `val`.
+
+        Returns:
+            The figure and the axes.
+        """
+        if val is not None:
+            return super().plot(val, ax)
+        mean, sem, _ = (tensor.cpu().numpy() for tensor in self.curve())
+        figure, ax = figure_and_axes(ax)
+        (line,) = ax.plot(mean, marker=".", label=None if label is None else plain_text(label))
+        band = {"color": line.get_color(), "alpha": 0.2, "linewidth": 0}
+        ax.fill_between(range(len(mean)), mean - sem, mean + sem, **band)
+        ax.set(xlabel="step", ylabel="mean ± standard error")
+        ax.locator_params(axis="x", integer=True)
+        if label is not None:
+            ax.legend()
+        return figure, ax

@@ -1,0 +1,77 @@
+"""The plain attributes that a training loop keeps on an agent's metrics, read as numbers."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from rri_metrics._inputs import as_tensor, wrong_shape
+from rri_metrics._state import Moments
+from rri_metrics._typing import Self
+
+_TOTALS = ("agent/steps", "agent/steps_per_second")
+_MEANS = ("agent/score", "agent/fitness")
+
+
+class Progress(NamedTuple):
+    """A snapshot in Python numbers. A score or a fitness is a float, or one per agent."""
+
+    steps: int
+    steps_per_second: float
+    scores: list[Any]
+    fitness: list[Any]
+
+    @classmethod
+    def read(cls, metrics: Any, agents: Sequence[str]) -> Self:
+        return cls(
+            int(metrics.steps),
+            float(metrics.steps_per_second),
+            plain_rows("scores", metrics.scores, agents),
+            plain_rows("fitness", metrics.fitness, agents),
+        )
+
+    def moments(self, agents: Sequence[str]) -> Moments:
+        """What this rank adds to the `agent/...` results. Only what has data gets a key."""
+        samples: dict[str, list[float]] = {}
+        for key, values in zip(_MEANS, (self.scores, self.fitness[-1:]), strict=True):
+            for value in values:
+                if isinstance(value, float):
+                    samples.setdefault(key, []).append(value)
+                    continue
+                for agent, own in zip(agents or range(len(value)), value, strict=True):
+                    samples.setdefault(f"{key}/{agent}", []).append(own)
+        totals = zip(_TOTALS, (self.steps, self.steps_per_second), strict=True)
+        samples |= {key: [total] for key, total in totals if total}
+        rows = (torch.tensor([row], dtype=torch.float64, device="cpu") for row in samples.values())
+        return Moments.empty().merge(*map(Moments.of, ([key] for key in samples), rows))
+
+
+def results(progress: Moments) -> dict[str, Tensor]:
+    result, totals = progress.means(finite_only=False), progress.by_name(progress.sums()[0])
+    for key, dtype in zip(_TOTALS, (torch.int64, torch.float32), strict=True):
+        if key in result:
+            result[key] = totals[key].to(dtype)
+    return result
+
+
+def statistics(progress: Moments) -> dict[str, dict[str, Tensor]]:
+    return {key: value for key, value in progress.describe().items() if key not in _TOTALS}
+
+
+def is_reserved(key: str) -> bool:
+    return key in _TOTALS or any(f"{key}/".startswith(f"{mean}/") for mean in _MEANS)
+
+
+def plain_rows(name: str, values: Iterable[Any], agents: Sequence[str]) -> list[Any]:
+    return [x if type(x) is float else checked_row(name, x, agents).tolist() for x in values]
+
+
+def checked_row(name: str, value: Any, agents: Sequence[str]) -> Tensor:
+    """One score or fitness, without waiting for its device."""
+    if isinstance(value, Mapping) and agents and value.keys() == set(agents):
+        value = [value[agent] for agent in agents]
+    row = as_tensor(name, value)
+    if row.ndim > 1 or (row.ndim == 1 and agents and len(row) != len(agents)):
+        raise wrong_shape(name, f"[], or [{len(agents) or 'agents'}] for a row, in each item", row)
+    return row.detach() if row.is_floating_point() else row.cpu().double()

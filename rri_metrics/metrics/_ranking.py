@@ -1,0 +1,56 @@
+"""How good a view scorer's choices are."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn.functional import pad
+
+from rri_metrics._inputs import TensorLike, as_mask, as_operand, wrong_shape
+from rri_metrics._options import whole_number
+from rri_metrics._state import Moments, MomentsMetric
+from rri_metrics.functional._ranking import judge_ranking
+
+
+class CandidateRankingMetrics(MomentsMetric):
+    """Judge a model's scores of candidates against the oracle's gains.
+
+    `compute()` gives means over decisions: `top<k>_hit` (a best candidate is among the k highest
+    scores), `regret` (best gain minus chosen gain), `spearman` and `valid_candidates`. Tied scores
+    count by their expectation under a random order.
+
+    Args:
+        top_k: The k of each hit rate.
+        **metric_kwargs: The keywords of `torchmetrics.Metric`.
+    """
+
+    _kind = "candidate_ranking"
+    top_k: tuple[int, ...]
+
+    def __init__(self, *, top_k: int | Iterable[int] = (1, 3), **metric_kwargs: Any) -> None:
+        given = top_k if isinstance(top_k, Iterable) else [top_k]
+        top_k = tuple(sorted({whole_number("top_k", k) for k in given}))
+        keys = [*(f"top{k}_hit" for k in top_k), "regret", "spearman", "valid_candidates"]
+        super().__init__(Moments.empty(keys), {"top_k": top_k}, **metric_kwargs)
+
+    def update(
+        self, scores: TensorLike, gains: TensorLike, valid_mask: TensorLike | None = None
+    ) -> None:
+        """Add B decisions among K candidates: all arguments `[B, K]`, or `[K]` for one decision.
+
+        A candidate without a finite gain is absent. A non-finite score ranks last.
+        """
+        scores, gains = as_operand("scores", scores), as_operand("gains", gains)
+        if scores.ndim not in (1, 2):
+            raise wrong_shape("scores", "[B, K] or [K]", scores)
+        if gains.shape != scores.shape:
+            raise wrong_shape("gains", f"{list(scores.shape)}, like `scores`", gains)
+        self._stage_rows(scores, gains, as_mask(valid_mask, scores.shape, "`scores`"))
+
+    def _measure(self, _: None, scores: Tensor, gains: Tensor, mask: Tensor | None) -> Moments:
+        valid = torch.ones_like(gains, dtype=torch.bool) if mask is None else mask
+        if gains.shape[1] == 0:  # an absent candidate changes nothing, and gives `max` an element
+            scores, gains, valid = (pad(x, (0, 1)) for x in (scores, gains, valid))
+        judged = judge_ranking(scores.double(), gains.double(), valid, self.top_k)
+        return Moments.of(self._empty.keys, *judged)

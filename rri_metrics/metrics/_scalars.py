@@ -1,0 +1,49 @@
+"""Means by name."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from torch import Tensor
+
+from rri_metrics._inputs import TensorLike, as_mask, as_operand, named_items
+from rri_metrics._state import Moments, MomentsMetric
+
+
+class ScalarMetrics(MomentsMetric):
+    """The mean of the values under each name. Ranks may see different names.
+
+    A non-finite value does not hide: the mean is then what a list would give, and `describe()` has
+    the statistics of the finite ones. `reset()` forgets the names too.
+
+    Args:
+        **metric_kwargs: The keywords of `torchmetrics.Metric`.
+
+    Example:
+        >>> metric = ScalarMetrics()
+        >>> metric.update({"loss": [1.0, 2.0], "entropy": 0.5})
+        >>> metric.compute()
+        {'loss': tensor(1.5000), 'entropy': tensor(0.5000)}
+    """
+
+    _kind = "scalars"
+
+    def __init__(self, **metric_kwargs: Any) -> None:
+        super().__init__(Moments.empty(), **metric_kwargs)
+
+    def update(
+        self, values: Mapping[str, TensorLike], valid_mask: TensorLike | None = None
+    ) -> None:
+        """Add samples; a tensor of n elements is n of them. A mask has the shape of every value."""
+        checked = []
+        for name, value in named_items("values", values):
+            samples = as_operand(name, value)
+            checked.append((name, samples, as_mask(valid_mask, samples.shape, f"`{name}`")))
+        for name, samples, mask in checked:
+            self._stage(samples.flatten(), None if mask is None else mask.flatten(), label=name)
+
+    def _measure(self, name: str, samples: Tensor, mask: Tensor | None) -> Moments:
+        return Moments.of([name], samples[None], mask)
+
+    def compute(self) -> dict[str, Tensor]:
+        """The mean of each name, over all ranks."""
+        return self._state.means(finite_only=False)

@@ -1,0 +1,197 @@
+"""One row per rollout, for comparing policies."""
+
+import math
+import warnings
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import chain
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from rri_metrics._extras import needs_extra
+from rri_metrics._inputs import Array, TensorLike, as_operand, move, named_items, wrong_shape
+from rri_metrics._options import distinct_names
+from rri_metrics._state import Block, MergeableMetric, Moments, Rows, synced
+
+
+class Table(NamedTuple):
+    """The distinct rows, in the order of their labels."""
+
+    labels: dict[str, np.ndarray]
+    scores: dict[str, Tensor]
+    given: dict[str, Tensor]  # which rows have this score
+
+
+class ScoreTable(MergeableMetric[Rows]):
+    """Keeps the scores of every rollout, with its labels.
+
+    Rows with the same labels become one row, the mean of their finite values. That undoes a
+    sampler's padding; if the values differ, you get a warning.
+
+    Args:
+        keys: The names of the labels that identify a rollout.
+        **metric_kwargs: The keywords of `torchmetrics.Metric`.
+
+    Example:
+        >>> table = ScoreTable(keys=("policy", "scene"))
+        >>> table.update({"gain": [0.25, 0.75]}, policy="greedy", scene=["hall", "yard"])
+        >>> table.compute()
+        {'gain': tensor(0.5000)}
+    """
+
+    _kind = "score_table"
+
+    def __init__(
+        self, *, keys: Iterable[str] = ("policy", "scene", "seed"), **metric_kwargs: Any
+    ) -> None:
+        self._keys = tuple(distinct_names("keys", keys))
+        if taken := {"self", "scores"}.intersection(self._keys):
+            raise ValueError(f"Expected `keys` that `update` can take as keywords, got {taken}.")
+        super().__init__(Rows(), {"keys": self._keys}, **metric_kwargs)
+
+    @property
+    def _home(self) -> torch.device:
+        return torch.device("cpu") if self.compute_on_cpu else super()._home
+
+    def update(self, scores: Mapping[str, TensorLike] | tuple[Any, ...], **labels: Any) -> None:
+        """Add B rows.
+
+        Args:
+            scores: `[B]` values by name: a mapping, or a named tuple such as the result of
+                `summarize_rollouts`. Scalars are one row.
+            **labels: Every key: one string or integer for all rows, or B of them.
+        """
+        named = scores._asdict() if hasattr(scores, "_asdict") else scores
+        columns = {name: as_operand(name, x) for name, x in named_items("scores", named)}
+        if labels.keys() != set(self._keys):
+            raise ValueError(f"Expected the labels {list(self._keys)}, got {list(labels)}.")
+        if not columns or columns.keys() & labels.keys():
+            raise ValueError(f"Expected `scores` not named like a key, got {list(columns)}.")
+        rows = next(iter(columns.values())).numel()
+        for name, column in columns.items():
+            if column.ndim > 1 or column.numel() != rows:
+                raise wrong_shape(name, "[B], with one B for all scores", column)
+        checked = [_label_column(key, labels[key], rows) for key in self._keys]
+        if rows:
+            label = (tuple(columns), *map(torch.is_tensor, checked))
+            self._stage(*(column.flatten() for column in columns.values()), *checked, label=label)
+
+    def _measure(self, label: tuple[Any, ...], *columns: Any) -> Rows:
+        names = label[0]
+        scores = torch.stack([column.double() for column in columns[: len(names)]], 1)
+        labels = (x.long() if torch.is_tensor(x) else tuple(x) for x in columns[len(names) :])
+        return Rows((Block(names, scores, tuple(labels)),))
+
+    def compute(self) -> dict[str, Tensor]:
+        """The mean of each score over the rows where it is finite, of all ranks."""
+        return self._moments().means()
+
+    @synced
+    def describe(self) -> dict[str, dict[str, Tensor]]:
+        """The statistics behind each mean. `sem` takes the rows as independent."""
+        return self._moments().describe()
+
+    @synced
+    def to_frame(self) -> Any:
+        """A pandas table of all ranks' rows, sorted by the keys: the keys, then the scores by name.
+
+        Scores are float64, and NaN where a row lacks one. Integer labels sort before strings.
+        """
+        with needs_extra("report"):
+            import pandas as pd
+        table = self._table()
+        scores = {name: column.numpy() for name, column in table.scores.items()}
+        return pd.DataFrame(table.labels | scores).infer_objects()
+
+    def _moments(self) -> Moments:
+        _, scores, given = self._table()
+        each = (Moments.of([name], scores[name][None], given[name]) for name in scores)
+        return self._at_home(Moments.empty().merge(*each))
+
+    def _table(self) -> Table:
+        blocks = list(map(Block._make, self._state.blocks))
+        columns = ([block.labels[i] for block in blocks] for i in range(len(self._keys)))
+        distinct, row = _distinct_rows(columns)
+        table = Table(dict(zip(self._keys, distinct, strict=True)), {}, {})
+        rows = torch.split(row, [len(block.scores) for block in blocks])
+        conflicts = []
+        for name in sorted({name for block in blocks for name in block.names}):
+            having = [pair for pair in zip(blocks, rows, strict=True) if name in pair[0].names]
+            values = torch.cat([block.scores[:, block.names.index(name)] for block, _ in having])
+            at = torch.cat([own for _, own in having])
+            mean, given, differs = _collapse(move(values, at.device), at, len(distinct[0]))
+            table.scores[name], table.given[name] = mean, given
+            if differs.any():
+                first = int(differs.nonzero()[0])
+                where = ", ".join(f"{key}={own[first]!r}" for key, own in table.labels.items())
+                conflicts.append(f"{where} has {name} = {values.cpu()[at == first].tolist()[:5]}")
+        if conflicts:
+            warnings.warn(
+                f"Rows with the same labels differ, and were averaged: {conflicts[0]}. If they are "
+                "different rollouts, add another key, such as `episode`.",
+                stacklevel=2,
+            )
+        return table
+
+
+def _label_column(key: str, value: Any, rows: int) -> Array:
+    if isinstance(value, Tensor):
+        if value.is_floating_point() or value.is_complex() or value.dtype is torch.bool:
+            raise ValueError(f"Expected `{key}` to be strings or integers, got {value.dtype}.")
+        if value.shape not in ((), (rows,)):
+            raise wrong_shape(key, f"[] or [{rows}]", value)
+        return value.long().expand(rows)
+    if hasattr(value, "tolist"):  # NumPy and pandas
+        value = value.tolist()
+    if isinstance(value, str | bytes) or not isinstance(value, Sequence):
+        return np.full(rows, _label(key, value), dtype=object)
+    if len(value) != rows:
+        raise ValueError(f"Expected `{key}` to be one label or {rows}, got {len(value)}.")
+    if not set(map(type, value)) <= {str, int}:
+        value = [_label(key, item) for item in value]
+    return np.fromiter(value, object, rows)
+
+
+def _label(key: str, value: object) -> str | int:
+    if isinstance(value, np.generic | Tensor) and value.ndim == 0:
+        value = value.item()
+    if isinstance(value, bool) or not isinstance(value, str | int):
+        raise ValueError(f"Expected `{key}` to be strings or integers, got {value!r}.")
+    return str.__str__(value) if isinstance(value, str) else int(value)
+
+
+def _distinct_rows(columns: Iterable[Iterable[Any]]) -> tuple[list[np.ndarray], Tensor]:
+    """The sorted distinct combinations of labels, and the position of each row among them."""
+    names, codes = [], []
+    for pieces in columns:
+        labels = list(chain(*(x.tolist() if torch.is_tensor(x) else x for x in pieces)))
+        distinct = set(labels)
+        texts = {label for label in distinct if isinstance(label, str)}
+        ordered = sorted(distinct - texts) + sorted(texts)
+        code = dict(zip(ordered, range(len(ordered)), strict=True))
+        names.append(np.fromiter(ordered, object, len(ordered)))
+        codes.append(np.fromiter(map(code.__getitem__, labels), np.int64, len(labels)))
+    row = np.zeros_like(codes[0])
+    for own, code_of_row in zip(names, codes, strict=True):
+        _, first, row = np.unique(row * len(own) + code_of_row, True, True)
+    return [own[c[first]] for own, c in zip(names, codes, strict=True)], torch.from_numpy(row)
+
+
+def _collapse(values: Tensor, row: Tensor, rows: int) -> tuple[Tensor, Tensor, Tensor]:
+    """Per row: the mean of its finite values, whether it has any value, and whether they differ."""
+
+    def reduced(x: Tensor, how: str, fill: float) -> Tensor:
+        return x.new_full((rows,), fill).scatter_reduce(0, row, x, how)
+
+    finite = values.isfinite()
+    given, count = (reduced(x.double(), "sum", 0) for x in (torch.ones_like(finite), finite))
+    low = reduced(values.detach().where(finite, math.inf), "amin", math.inf)
+    high = reduced(values.detach().where(finite, -math.inf), "amax", -math.inf)
+    # About the lowest value, so that copies of one value give exactly that value.
+    mean = low + reduced((values - low[row]).where(finite, 0.0), "sum", 0) / count.clamp(min=1)
+    others = reduced(values.detach().where(~finite, 0.0), "sum", 0).where(given > 0, math.nan)
+    # The same rollout in another batch may differ by float32 rounding.
+    differs = (count < given) | ~torch.isclose(low, high, rtol=1e-6, atol=0)
+    return mean.where(count > 0, others), given > 0, differs & (count > 0)
