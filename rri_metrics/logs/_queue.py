@@ -12,8 +12,10 @@ from rri_metrics.logs._series import Key, Refused, Rules, Series, counts_steps
 # A `Key` as a plain tuple, which is several times cheaper to make.
 PlainKey: TypeAlias = tuple[str, str, str, str]
 
-MAX_POINTS = 100_000
-MAX_SECONDS = 5.0
+_MAX_SECONDS = 5.0
+_MAX_POINTS = 100_000
+# A commit has a cost for each series, so thousands of environments get more room.
+_POINTS_PER_SERIES = 250
 
 
 class Call(NamedTuple):
@@ -27,15 +29,18 @@ class Call(NamedTuple):
 
 
 class Queue:
-    """Holds only points that lie beyond all of their series, which no rule can refuse."""
+    """Holds only points that lie beyond all of their series, which no rule can refuse.
+
+    For any other point, `Series.admit` decides.
+    """
 
     def __init__(self, load: Callable[[Key], Series]) -> None:
         self._load = load
         self._slots: dict[PlainKey, int] = {}
         self._series: list[Series] = []  # as the file had them
         self._cursors = np.empty((4, 0), np.int64)  # as they are after the queue
-        self._room = MAX_POINTS
-        self._due = time.monotonic() + MAX_SECONDS
+        self._size = 0
+        self._due = time.monotonic() + _MAX_SECONDS
         self.calls: list[Call] = []
 
     def prepare(self, keys: Sequence[PlainKey], rules: Rules, points: Points) -> Call:
@@ -74,7 +79,8 @@ class Queue:
         return Call(slots, points, rules, edges[1:] - 1, is_beyond)
 
     def can_hold(self, call: Call) -> bool:
-        return call.is_beyond and call.points.size < self._room and time.monotonic() < self._due
+        room = max(_MAX_POINTS, _POINTS_PER_SERIES * len(self._series)) - self._size
+        return call.is_beyond and call.points.size < room and time.monotonic() < self._due
 
     def push(self, call: Call) -> None:
         slots, last = call.slots[call.ends], call.points.take(call.ends)
@@ -83,7 +89,7 @@ class Queue:
                 self._series[slot].fix(call.rules)
         top_episode = np.maximum(self._cursors[3, slots], last.episode)
         self._cursors[:, slots] = last.rl_step, last.episode, last.minor, top_episode
-        self._room -= call.points.size
+        self._size += call.points.size
         self.calls.append(call)
 
     def by_series(self, calls: Sequence[Call]) -> Iterator[tuple[Series, Rules, list[Points]]]:

@@ -178,12 +178,8 @@ class Series:
             return np.zeros(batch.size, bool)
         rules, rivals = self.rules, self._rivals(batch)
         last = int(rivals.max(initial=-1))
-        if (
-            may_restart
-            and rules.own_numbering
-            and rules.episodic
-            and batch.minor[0] <= min(last, 1)
-        ):
+        goes_back_to_start = batch.minor[0] <= min(last, 1)
+        if may_restart and rules.own_numbering and rules.episodic and goes_back_to_start:
             self._discard(int(batch.episode[0]))
             last = -1
         is_new = batch.minor > last if rules.ordered else ~np.isin(batch.minor, rivals)

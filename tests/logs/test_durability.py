@@ -78,7 +78,7 @@ def test_what_was_flushed_survives_kill_9(path):
 def test_the_bounds_on_what_is_unflushed(path, monkeypatch):
     monkeypatch.setattr(time, "monotonic", lambda: now)
     now = 0.0
-    with RLRun(path) as run, RLRun(path) as reader:
+    with RLRun(path) as run, RLRun(path) as reader, unchecked():
         run.log_env_steps("x", np.zeros(99_999), env=0, rl_step=0)
         assert reader.list_series() == []
         run.log_env_steps("x", 0.0, env=0, rl_step=0)
@@ -87,6 +87,10 @@ def test_the_bounds_on_what_is_unflushed(path, monkeypatch):
         now = 5.0
         run.log_env_steps("x", 0.0, env=0, rl_step=0)
         assert reader.list_series()[0].points == 100_002
+        for _ in range(250):
+            assert reader.latest(499) == (None, None)
+            run.log_env_steps("y", np.zeros(500), env=range(500), rl_step=0)
+        assert reader.list_series()[-1].points == 250
 
 
 def test_a_run_that_is_never_closed_flushes_when_it_is_collected(path):
