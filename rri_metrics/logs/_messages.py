@@ -240,7 +240,8 @@ def _scalar(name: str, value: Any, kind: type) -> Any:
 
 
 def _index(name: str, value: object) -> int:
-    return arguments.index(name, _scalar(name, value, int))
+    is_digits = isinstance(value, str) and value.isdecimal()  # the usual form, and much faster
+    return arguments.index(name, int(str(value)) if is_digits else _scalar(name, value, int))
 
 
 def _episode(fields: Json) -> int:
