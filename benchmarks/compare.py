@@ -42,7 +42,9 @@ for line in sys.stdin:
 """
 # The command line with at most `sys.argv[1]` bytes of memory, and the most that it held.
 CAPPED = """
-import resource, sys
+import os, resource, sys
+if os.fork():  # A process inherits its parent's peak; a fork of this small one starts low.
+    sys.exit(os.waitstatus_to_exitcode(os.wait()[1]))
 resource.setrlimit(resource.RLIMIT_DATA, (int(sys.argv[1]),) * 2)
 from benchmarks.measure import peak_megabytes
 from rri_metrics.cli import main
@@ -121,7 +123,8 @@ def large_files(rows: int, cap: int) -> Iterator[list[str]]:
     with tempfile.TemporaryDirectory() as folder:
         paths = [Path(folder, f"scores.{ending}") for ending in ("csv", "jsonl", "parquet")]
         table.to_csv(paths[0], index=False)
-        table.to_json(paths[1], orient="records", lines=True)
+        for _, piece in table.groupby("policy"):
+            piece.to_json(paths[1], orient="records", lines=True, mode="a")
         table.to_parquet(paths[2])
         for path in paths:
             yield capped_command(path, cap)

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from rri_metrics import ScoreTable
 from rri_metrics.cli import main
 from rri_metrics.compare import aggregate_scores, compare_policies
 from tests.support import ROOT, STORED, run_python, unchecked
@@ -66,6 +67,19 @@ def test_aggregate_gives_the_frame_of_the_function(rows, run):
     assert json.loads(run(*flags, "json").out)["aggregates"] == expected.to_dict("records")
     assert "optimality_gap" in run(*flags, "markdown").out
     assert r"optimality\_gap" in run(*flags, "latex").out
+
+
+def test_the_saved_rows_of_a_score_table_give_its_table(run):
+    table = ScoreTable()
+    scores = np.random.default_rng(0).random((3, 12), dtype=np.float32)
+    for policy, own in zip([100, 20, "NA"], scores, strict=True):
+        table.update({"rri": own}, policy=policy, scene=["007", *range(11)], seed=0)
+    frame = table.to_frame()
+    frame.to_csv("rows.csv")
+    result = compare_policies(frame, "rri", baseline=20)
+    assert run(*COMPARE, "--baseline", "20").out == f"{result}\n"
+    saved = read_csv(run(*COMPARE, "--baseline", "20", "--format", "csv").out)
+    assert np.array_equal(saved.iloc[:, 1:], result.differences)
 
 
 def test_json_version_1(run):

@@ -20,6 +20,7 @@ from rri_metrics.compare._plots import plot_aggregate_scores
 from rri_metrics.compare._tidy import some
 
 JSON_VERSION = 1
+_SLOW_DRAWS = 5 * 10**8
 _PLOTS = (".png", ".pdf", ".svg", ".jpg")
 _READABLE = {"text": _tables.text, "markdown": _tables.markdown, "latex": _tables.latex}
 
@@ -46,6 +47,8 @@ def run(
         _prepare_plot(plot)
     labels = [options[key] for key in ("policy", "unit", "task", "run") if key in options]
     table = read_files(files, labels, options["score"], decimal, note)
+    if len(table) * options.get("resamples", 0) > _SLOW_DRAWS:
+        note(f"resampling {len(table):,} rows {options['resamples']:,} times; this takes a while")
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         report = (

@@ -59,6 +59,8 @@ def compare_policies(
     means = means_by_policy(table, score, notes, policy=policy, unit=unit)
     if baseline is not None:
         baseline = find_policy("baseline", baseline, means)
+        if len(means) == 1:
+            notes.append("The baseline is the only policy, so there are no differences.")
     result = Comparison(means, _Question(score, unit, baseline, float(confidence), sign), notes)
     warn(notes)
     return result

@@ -12,7 +12,9 @@ def _critical_value(units: int, confidence: float) -> float:
 
 
 def _standard_error(values: Float[np.ndarray, " units"]) -> float:
-    return float(values.std(ddof=1)) / math.sqrt(len(values))
+    # Unlike a sum of squares, `hypot` does not underflow to an interval of no width.
+    spread = np.hypot.reduce(values - values.mean())
+    return float(spread) / math.sqrt(len(values) * (len(values) - 1))
 
 
 def t_interval(
@@ -39,7 +41,8 @@ def t_test(values: Float[np.ndarray, " units"]) -> float:
 def too_skewed(values: Float[np.ndarray, " units"]) -> bool:
     """Whether the skewness g breaks Cochran's rule, n > 25 g², by more than chance would."""
     units = len(values)
-    skewness = np.mean(((values - values.mean()) / values.std()) ** 3)
+    deviation = _standard_error(values) * math.sqrt(units - 1)
+    skewness = np.mean(((values - values.mean()) / deviation) ** 3)
     # Of normal values, g² is about 6 / n.
     return bool(skewness**2 > max(units / 25, 40 / units))
 
@@ -68,8 +71,8 @@ def fieller_interval(
     if not divisor:
         return ratio, -math.inf, math.inf
     # Solved for r - ratio, where the discriminant is a sum and cannot cancel.
-    scale = (_critical_value(units, confidence) / divisor) ** 2 / units
-    (residual, cross), (_, noise) = scale * np.cov(top - ratio * bottom, bottom)
+    covariance = np.cov((top - ratio * bottom) / divisor, bottom / divisor) / units
+    (residual, cross), (_, noise) = _critical_value(units, confidence) ** 2 * covariance
     if noise >= 1:
         return ratio, -math.inf, math.inf
     root = math.sqrt(cross**2 + (1 - noise) * residual)

@@ -71,6 +71,13 @@ def test_agrees_with_scipy_on_scene_means(rows, confidence):
         )
 
 
+@pytest.mark.parametrize("scale", [1e-200, 1e200])
+def test_scores_of_any_size(rows, scale):
+    plain = compare_policies(rows, "rri").summary["low"]
+    scaled = compare_policies(rows.assign(rri=rows.rri * scale), "rri").summary["low"]
+    np.testing.assert_allclose(scaled / scale, plain)
+
+
 def test_holm_worked_example():
     adjusted = holm(np.array([0.01, 0.04, np.nan, 0.03, 0.005]))
     np.testing.assert_allclose(adjusted, [0.03, 0.06, np.nan, 0.06, 0.02])
