@@ -3,6 +3,7 @@
 import multiprocessing
 import os
 import pickle
+import re
 import signal
 import subprocess
 import sys
@@ -37,6 +38,14 @@ def raises(error, match=None):
     """`pytest.raises` for the error that a user gets: the hook would fire before our checks."""
     with unchecked(), pytest.raises(error, match=match) as caught:
         yield caught
+
+
+def manual_code(page, marker):
+    """The Python block of a page of the manual that holds `marker`, as a namespace."""
+    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / page).read_text(), re.S)
+    namespace = {"__name__": "manual"}
+    exec(next(block for block in blocks if marker in block), namespace)
+    return namespace
 
 
 def run_python(*args, ranks=None, cwd=None, timeout=150):
@@ -83,7 +92,7 @@ def run_ranks(world, function, *args, timeout=120, group_timeout=60):
     A rank that exits without returning gives None.
     """
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["torch", "torchmetrics", "pytest", "hypothesis"])
+    context.set_forkserver_preload(["torch._dynamo", "torchmetrics", "pytest", "hypothesis"])
     with tempfile.TemporaryDirectory() as folder:
         processes = [
             context.Process(

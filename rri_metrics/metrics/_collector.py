@@ -85,10 +85,11 @@ class CollectorMetrics(MergeableMetric[Collected]):
             self._stage(samples, label=name)
 
     def _measure(self, label: Any, samples: Tensor) -> Collected:
+        nothing = Moments.empty()
         if isinstance(label, tuple):
-            return replace(self._empty, sampling=Moments.of(label, samples.T))
+            return Collected(Moments.of(label, samples.T), nothing, self._empty.windows)
         windows = Windows.of(self.nonscalar_window, label, samples)
-        return Collected(self._empty.sampling, Moments.of([label], samples[None]), windows)
+        return Collected(nothing, Moments.of([label], samples[None]), windows)
 
     def _reported(self) -> Collected:
         return replace(self._state, windows=self._state.windows.newest())

@@ -1,0 +1,105 @@
+import math
+
+import numpy as np
+import pytest
+import torch
+
+import rri_metrics
+from rri_metrics.torchmetrics_multi import SelectedRolloutMetrics
+from tests import oracles
+from tests.support import raises
+
+
+def numbers(result):
+    return {key: value.item() for key, value in result.items()}
+
+
+def test_both_import_paths():
+    assert rri_metrics.SelectedRolloutMetrics is SelectedRolloutMetrics
+
+
+def test_the_nine_attributes():
+    metric = SelectedRolloutMetrics(0.5, 0.0)
+    metric.update(
+        [[1.0, 2.0], [3.0, 4.0], [5.0, 6.0]], [4, 2, -1], [1, 0, 1], [[1, 1], [0, 0], [0, 1]]
+    )
+    expected = {
+        "return_total": 5.0,
+        "return_count": 2,
+        "endpoint_gain_total": 1.75,
+        "endpoint_gain_count": 2,
+        "endpoint_log_gain_total": math.log(4),
+        "endpoint_log_gain_count": 1,
+        "valid_steps_total": 3,
+        "rollout_count": 3,
+        "valid_endpoint_count": 2,
+    }
+    for name, value in expected.items():
+        torch.testing.assert_close(getattr(metric, name), torch.tensor(float(value)))
+
+
+def test_every_accepted_shape():
+    metric = SelectedRolloutMetrics()
+    metric.update(torch.ones(3), 2.0, torch.ones(1), torch.tensor([2, 0, -1]))
+    metric.update(torch.ones(2, 1), torch.full((2, 1), 2.0), np.float32(1))
+    metric.update(torch.ones(0, 4), torch.ones(0), 1.0)
+    metric.update(torch.ones(1, 0), [2], [1])
+    metric.update(np.ones((1, 8))[::-1, ::-2], np.array([2], ">u2"), np.broadcast_to(1.0, 1))
+    expected = [2.0, 0.5, math.log(2), 8 / 5, 1.0]
+    assert list(numbers(metric.compute()).values()) == pytest.approx(expected)
+
+
+@pytest.mark.parametrize(
+    ("shapes", "name"),
+    [
+        ([(2, 3), (5,), (5,), (2, 3)], "initial_error"),
+        ([(2, 3), (2,), (1, 2), (2, 3)], "final_error"),
+        ([(2, 3), (1,), (2,), (2, 3)], "initial_error"),
+        ([(3,), (3,), (), (3,)], "initial_error"),
+        ([(2, 2), (2,), (2,), (2,)], "valid_mask"),
+        ([(2, 3, 1), (2,), (2,), (2, 3, 1)], "rewards"),
+    ],
+)
+def test_other_shapes_are_refused(shapes, name):
+    with raises(ValueError, f"`{name}` to have shape"):
+        SelectedRolloutMetrics().update(*map(torch.ones, shapes))
+
+
+@pytest.mark.parametrize("name", ["gamma", "eps", "min_initial_error"])
+@pytest.mark.parametrize("value", [-1, math.nan, math.inf, "1"])
+def test_bad_options(name, value):
+    with raises(ValueError, name):
+        SelectedRolloutMetrics(**{name: value})
+
+
+def test_min_initial_error_keeps_a_solved_scene_out_of_the_means():
+    batch = [[0.5], [-1e5]], [1.0, 0.0], [0.5, 1e-3]
+    assert SelectedRolloutMetrics()(*batch)["endpoint_gain"] == pytest.approx(-49999.75)
+    result = SelectedRolloutMetrics(min_initial_error=1e-6)(*batch)
+    assert list(numbers(result).values()) == pytest.approx([0.5, 0.5, math.log(2), 1.0, 0.5])
+
+
+@pytest.mark.parametrize("call", ["update", "forward"])
+@pytest.mark.parametrize("tracked", [False, True])
+def test_large_batches_take_a_shortcut_to_the_same_result(call, tracked):
+    generator = torch.Generator().manual_seed(0)
+    rewards, errors = torch.randn(70, 1100, generator=generator), torch.rand(2, 1100)
+    rewards[3, ::50] = math.nan
+    batch = rewards.T.requires_grad_(tracked), *errors, (rewards.roll(1) > -1).T
+    expected = oracles.rollout_means([batch], gamma=0.99)
+    metric = SelectedRolloutMetrics(0.99)
+    result = getattr(metric, call)(*batch)
+    assert result is None or result["return_h"].requires_grad == tracked
+    rewards.resize_(10**6).zero_()  # still the caller's to reuse
+    assert numbers(metric.compute()) == pytest.approx(expected, rel=2e-7)
+
+
+def test_a_subclass_computes_on_the_synced_attributes():
+    class Total(SelectedRolloutMetrics):
+        def compute(self):
+            return super().compute() | {"total": self.return_total}
+
+    two_ranks = {"dist_sync_fn": lambda x, group: [x, x], "distributed_available_fn": lambda: True}
+    metric = Total(**two_ranks)
+    assert metric([3.0], 1.0, 1.0)["total"] == 3
+    assert metric.compute()["total"] == 6

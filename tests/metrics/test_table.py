@@ -1,0 +1,105 @@
+import math
+import warnings
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from torch.utils.data import DistributedSampler
+
+from rri_metrics import ScoreTable, SelectedRolloutMetrics
+from rri_metrics.functional import summarize_rollouts
+from tests.support import raises, run_ranks
+
+pytestmark = pytest.mark.filterwarnings("error:Rows with the same labels")
+
+
+def test_a_summary_goes_in_as_it_is():
+    batch = torch.tensor([[1.0, 2.0], [math.nan] * 2]), [2.0, 4.0], [1.0, -1.0]
+    table = ScoreTable()
+    table.update(summarize_rollouts(*batch), policy="NA", scene=["10", "007"], seed=np.int32(3))
+    frame = table.to_frame()
+    assert frame.iloc[:, :3].values.tolist() == [["NA", "007", 3], ["NA", "10", 3]]
+    assert frame["seed"].dtype == np.int64
+    assert frame["valid_endpoint"].tolist() == [0.0, 1.0]
+    expected = SelectedRolloutMetrics()(*batch)
+    expected["valid_endpoint"] = expected.pop("valid_endpoint_rate")
+    assert table.compute() == expected
+
+
+ROW = st.tuples(st.sampled_from("ab"), st.integers(-2, 2), st.sampled_from("xy"), st.floats(-9, 9))
+
+
+@given(st.lists(ROW, min_size=1, max_size=12))
+def test_the_frame_is_a_pandas_pivot(rows):
+    table = ScoreTable(keys=["policy", "scene"])
+    with warnings.catch_warnings(action="ignore"):
+        for index, (policy, scene, name, value) in enumerate(rows):
+            scene = [scene, torch.tensor([scene]), np.array([scene])][index % 3]
+            (table if index % 2 else table.update)({name: value}, policy=policy, scene=scene)
+        frame = table.to_frame()
+    tidy = pd.DataFrame(rows, columns=["policy", "scene", "name", "value"])
+    expected = tidy.pivot_table("value", ["policy", "scene"], "name").reset_index()
+    pd.testing.assert_frame_equal(frame, expected, check_names=False)
+
+
+@pytest.mark.parametrize(("second", "mean"), [(3.0, 2.0), (math.nan, 1.0)])
+def test_repeats_that_differ_are_shown(second, mean):
+    table = ScoreTable(keys=["scene"])
+    table.update({"gain": [1.0, second, 5.0]}, scene=["hall", "hall", "yard"])
+    with pytest.warns(
+        UserWarning, match=rf"scene='hall' has gain = \[1.0, {second}\].*another key"
+    ):
+        assert table.to_frame()["gain"].tolist() == [mean, 5.0]
+
+
+def test_exact_repeats_stay_exact_and_labels_keep_their_type():
+    table = ScoreTable(keys=["scene"])
+    table.update({"x": [0.1] * 3 + [math.inf] * 2 + [1.0]}, scene=["7"] * 3 + [7, 7, 2**70])
+    assert table.to_frame().values.tolist() == [[7, math.inf], [2**70, 1.0], ["7", 0.1]]
+    assert table.describe()["x"]["nonfinite"] == 1
+
+
+def test_an_empty_table():
+    frame = ScoreTable().to_frame()
+    assert (list(frame), len(frame)) == (["policy", "scene", "seed"], 0)
+
+
+def test_blocks_stay_few():
+    table = ScoreTable(keys=["scene"])
+    for scene in range(100):
+        table({"x": 1.0}, scene=scene)
+    assert len(table._state.blocks) <= 7
+
+
+def padded(rank, world):
+    table = ScoreTable(keys=["scene"])
+    for scene in DistributedSampler(range(7)):
+        table.update({"x": scene / 10}, scene=scene)
+    with warnings.catch_warnings(action="error", category=UserWarning):
+        return table.to_frame().values.tolist()
+
+
+def test_a_samplers_padding_is_undone():
+    assert run_ranks(3, padded) == [[[scene, scene / 10] for scene in range(7)]] * 3
+
+
+@pytest.mark.parametrize(
+    ("scores", "labels", "message"),
+    [
+        ({"x": [1.0]}, {}, "labels"),
+        ({"x": [1.0]}, {"scene": 1, "seed": 1}, "labels"),
+        ({"x": [1.0]}, {"scene": 1.5}, "strings or integers"),
+        ({"x": [1.0]}, {"scene": [None]}, "strings or integers"),
+        ({"x": [1.0]}, {"scene": torch.ones(1)}, "strings or integers"),
+        ({"x": [1.0, 2.0]}, {"scene": [1]}, "one label or 2"),
+        ({"x": [1.0, 2.0], "y": 1.0}, {"scene": 1}, "`y`"),
+        ({"scene": [1.0]}, {"scene": 1}, "like a key"),
+        ([1.0], {"scene": 1}, "`scores`"),
+    ],
+)
+def test_bad_arguments(scores, labels, message):
+    with raises(ValueError, message):
+        ScoreTable(keys=["scene"]).update(scores, **labels)

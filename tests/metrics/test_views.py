@@ -1,0 +1,83 @@
+import math
+
+import matplotlib.pyplot as plt
+import numpy as np
+import pytest
+import scipy.stats
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from hypothesis.extra.numpy import arrays
+
+from rri_metrics import CandidateRankingMetrics, CurveMetrics
+from tests import oracles
+from tests.support import raises
+
+NAN = math.nan
+TIES = st.sampled_from([0.0, 1.0, 2.0, -1.5, NAN, math.inf, -math.inf])
+
+
+def numbers(result):
+    return {key: value.item() for key, value in result.items()}
+
+
+@st.composite
+def decisions(draw):
+    shape = draw(st.integers(1, 3)), draw(st.integers(0, 5))
+    scores, gains = (draw(arrays(float, shape, elements=TIES, fill=st.nothing())) for _ in "sg")
+    return scores, gains, ~draw(arrays(bool, shape))
+
+
+@given(decisions())
+def test_ranking_against_every_order_of_the_ties(batch):
+    result = CandidateRankingMetrics(top_k=(1, 2, 3, 9))(*batch)
+    expected = oracles.ranking_means([batch], (1, 2, 3, 9))
+    assert numbers(result) == pytest.approx(expected, abs=1e-6, nan_ok=True)
+
+
+def test_a_constant_predictor_gets_chance():
+    result = CandidateRankingMetrics()(torch.zeros(4), [3.0, 2.0, 1.0, 0.0])
+    expected = {"top1_hit": 0.25, "top3_hit": 0.75, "regret": 1.5, "spearman": 0}
+    assert numbers(result) == expected | {"valid_candidates": 4}
+
+
+def test_spearman_is_scipys_and_absent_for_constant_gains():
+    scores, gains = np.random.default_rng(0).integers(9, size=(2, 40))
+    metric = CandidateRankingMetrics()
+    metric.update([scores, scores, scores], [gains, np.ones(40), np.full(40, NAN)])
+    assert metric.compute()["spearman"] == pytest.approx(scipy.stats.spearmanr(scores, gains)[0])
+    counts = {key: (x["count"], x["nonfinite"]) for key, x in metric.describe().items()}
+    assert list(counts.values()) == [(2, 0), (2, 0), (2, 0), (1, 0), (3, 0)]
+
+
+@pytest.mark.parametrize(
+    ("auc", "area"), [("mean", 2.5), ("trapezoid", 8 / 3), ("skip_first", 10 / 3)]
+)
+def test_a_rollout_that_stops_keeps_its_last_value(auc, area):
+    metric = CurveMetrics(3, auc=auc)
+    metric.update([0.0, 2.0, 4.0, 99.0], [1, 1, 1, 0])
+    metric.update([[0.0, 2.0, 4.0, NAN], [7.0] * 4], [[1] * 4, [0] * 4])
+    assert numbers(metric.compute()) == pytest.approx({"auc": area, "final": 4})
+    assert metric.describe()["auc"]["nonfinite"] == 0
+
+
+def test_the_curve_and_its_plot():
+    metric = CurveMetrics(2)
+    metric.update([[NAN, 1.0, NAN], [0.0, 3.0, 5.0]])
+    np.testing.assert_array_equal(metric.curve(), [[0, 2, 3], [NAN, 1, 2], [1, 2, 2]])
+    assert metric.describe()["auc"]["nonfinite"] == 1
+    figure, ax = metric.plot(label="_$x^$")
+    figure.canvas.draw()
+    assert list(ax.lines[0].get_ydata()) == [0, 2, 3]
+    band = ax.collections[0].get_paths()[0].vertices[:, 1]
+    assert (band.min(), band.max(), len(ax.get_legend().texts)) == (1, 5, 1)
+    plt.close(figure)
+
+
+def test_bad_options():
+    with raises(ValueError, "top_k"):
+        CandidateRankingMetrics(top_k=[0])
+    with raises(ValueError, "auc"):
+        CurveMetrics(3, auc="simpson")
+    with raises(ValueError, "horizon"):
+        CurveMetrics(0)
