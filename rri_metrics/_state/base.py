@@ -75,15 +75,16 @@ class MergeableMetric(Metric, Generic[_A]):
         super().__init__(**{"compute_with_cache": False, **metric_kwargs})
         self._config: dict[str, Any] = {"kind": self._kind, "options": dict(options or {})}
         vars(self).update(self._config["options"])
-        self._empty, self._first_local = map_tensors(Tensor.cpu, (empty, local))
-        self._held, self._local = self._at_home((empty, local))
+        self._initial = map_tensors(Tensor.cpu, (empty, local))
+        self._empty, self._local = self._at_home((empty, local))
+        self._held = self._empty
         self._unsynced: _A | None = None
         self._queue = Queue()
         self._lost_group = False
         # TorchMetrics sees the state as bytes, which no wrapper's cast can round. NaN equals
         # nothing, so a MetricCollection never lets this metric borrow the state of another.
         self._ungrouped = torch.tensor(math.nan, dtype=torch.float64, device=_CPU)
-        packed = pack({**self._config, "state": self._empty}, _CPU)
+        packed = pack({**self._config, "state": empty}, _CPU)
         self._defaults = {"_ungrouped": self._ungrouped, "packed": packed}
         self._reductions = dict.fromkeys(self._defaults)
         self._persistent = {"packed": False}
@@ -117,8 +118,15 @@ class MergeableMetric(Metric, Generic[_A]):
 
     def _stage(self, *batch: Array | None, label: Hashable = None) -> None:
         """Queue arrays that share their first axis. Call this only after all checks."""
-        if self._queue.add(label, batch):
+        queue = self._queue
+        queue.add(label, batch)
+        if queue.load >= 1 and queue.copies:
             self._fold()
+
+    def _staged_as_before(self, *batch: Any) -> bool:
+        """`_stage` unchecked arguments, if they have just the form of batches staged before."""
+        queue = self._queue
+        return queue.load < 1 and queue.add_to_tray(None, batch)
 
     def _stage_rows(self, *batch: Any) -> None:
         """`_stage` for `[B, ...]` arrays, which may also be the parts of a single row."""
@@ -130,14 +138,15 @@ class MergeableMetric(Metric, Generic[_A]):
         return not self._queue.copies
 
     def _fold(self) -> None:
-        if self._queue.groups:
+        if self._queue.load:
             with self._restoring("_local", always=False):
                 joined = self._queue.joined(self._home)
                 self._absorb(*[self._measure(label, *batch) for label, batch in joined])
             self._queue.clear()
 
     def _absorb(self, *parts: _A) -> None:
-        self._held = self._merged(self._held, *parts).trimmed()
+        held = () if self._held is self._empty else (self._held,)
+        vars(self)["_held"] = self._merged(*held, *parts).trimmed()
 
     @property
     def _state(self) -> _A:
@@ -159,16 +168,17 @@ class MergeableMetric(Metric, Generic[_A]):
     @eager
     def forward(self, *args: Any, **kwargs: Any) -> Any:
         """Like `update`, and returns what `compute` would give for this batch alone."""
-        before = self._state
-        with self._restoring("_held", "_local", "_update_count", always=False):
-            with self._restoring("_queue"):
-                self._held, self._queue = self._at_home(self._empty), Queue(copies=False)
+        self._fold()
+        with self._restoring("_local", "_update_count", always=False):
+            with self._restoring("_held", "_queue", "_is_synced"):
+                vars(self).update(_held=self._empty, _queue=Queue(copies=False))
                 self.update(*args, **kwargs)
                 batch = self._state
-            with self._showing(self._gathered(lambda: batch) if self.dist_sync_on_step else batch):
+                shown = self._gathered(lambda: batch) if self.dist_sync_on_step else batch
+                vars(self).update(_held=shown, _is_synced=True)
                 result = self.compute()
-            batch, self._local = map_tensors(lambda t: t.detach().clone(), (batch, self._local))
-            self._held = before
+            batch, local = map_tensors(lambda x: x.detach().clone(), (batch, self._local))
+            vars(self)["_local"] = local
             self._absorb(batch)
         return result
 
@@ -193,7 +203,7 @@ class MergeableMetric(Metric, Generic[_A]):
     def reset(self) -> None:
         """Forget all data."""
         self._fold()  # queued batches may still advance `_local`
-        self._held, self._unsynced = self._at_home(self._empty), None
+        self._held, self._unsynced = self._empty, None
         self._update_count, self._is_synced = 0, False
 
     def add_state(self, *args: Any, **kwargs: Any) -> None:
@@ -260,14 +270,10 @@ class MergeableMetric(Metric, Generic[_A]):
         if self._is_synced:
             yield
         else:
-            with self._showing(self._gathered(own) if self.sync_on_compute else own()):
+            shown = self._gathered(own) if self.sync_on_compute else own()
+            with self._restoring("_held", "_is_synced"):
+                vars(self).update(_held=shown, _is_synced=True)
                 yield
-
-    @contextmanager
-    def _showing(self, state: _A) -> Iterator[None]:
-        with self._restoring("_held", "_is_synced"):
-            vars(self).update(_held=state, _is_synced=True)
-            yield
 
     def _gathered(self, own: Callable[[], _A]) -> _A:
         return self._exchanged(own) if self.distributed_available_fn() else own()
@@ -384,7 +390,7 @@ class MergeableMetric(Metric, Generic[_A]):
         content = unpack(packed, source)
         state = self._state_in(content, source)
         is_copy = global_rank() > 0 and content["rank"] != global_rank() and self.sync_on_compute
-        if is_copy and (content["local"] or not _same_bytes(state, self._empty)):
+        if is_copy and (content["local"] or not _same_bytes(state, self._initial[0])):
             warnings.warn(
                 f"Rank {global_rank()} loads a metric state that rank {content['rank']} saved. If "
                 "several ranks load it, its data count several times: load it on rank 0 only, or "
@@ -410,11 +416,15 @@ class MergeableMetric(Metric, Generic[_A]):
         torch.nn.Module._apply(self, fn)  # type: ignore[no-untyped-call]
         device = fn(torch.zeros(1, device=self._device)).device
         if device != self._device:
-            held = (self._state, self._unsynced, self._local)
-            if self._device.type == "meta":  # no values to move
-                held = (self._empty, None, self._first_local)
+            empty, local = self._initial
+            # A metric that was built on "meta" has no values to move.
+            own = (
+                (empty, None, local)
+                if self._home.type == "meta"
+                else (self._state, self._unsynced, self._local)
+            )
             self._device = device
-            self._held, self._unsynced, self._local = self._at_home(held)
+            self._empty, (self._held, self._unsynced, self._local) = self._at_home((empty, own))
         return self
 
     def _at_home(self, value: _T) -> _T:

@@ -12,6 +12,7 @@ from torch import Tensor
 from rri_metrics._inputs import move
 from rri_metrics._state.accumulator import Accumulator, Key
 from rri_metrics._typing import Self
+from rri_metrics.functional._numerics import can_look_at
 
 
 class Columns(NamedTuple):
@@ -56,7 +57,7 @@ class Moments(Accumulator):
         if samples.shape[1] == 0:
             return cls.empty(keys, samples.device)
         values = samples.detach()
-        if mask is None and values.is_cpu and math.isfinite(values.sum()):
+        if mask is None and can_look_at(values) and math.isfinite(values.sum()):
             # Nothing to leave out, and `where` is slow on the CPU.
             finite = None
             nonfinite = nonfinite_total = values.new_zeros(len(values))

@@ -13,6 +13,7 @@ import torch
 from torch import Tensor
 
 from rri_metrics._inputs import Array, move
+from rri_metrics._state.tray import SLOTS, Tray, form_of
 
 Batch: TypeAlias = Sequence[Array | None]
 
@@ -22,6 +23,8 @@ _MAX_ROWS = 2**15
 _MAX_ELEMENTS = 2**19
 _ACCELERATOR_FACTOR = 16  # there, launches cost more than memory
 
+_LONG_RUN = 16  # like batches after which a tray is worth making
+
 _kind = attrgetter("device", "dtype")
 
 
@@ -29,35 +32,56 @@ class Queue:
     """A batch is a few arrays that share their first axis. All but the first may be None.
 
     Args:
-        copies: If false, batches keep their memory and gradients, and the queue is never full.
+        copies: If false, batches keep their memory and their gradients.
     """
 
     def __init__(self, *, copies: bool = True) -> None:
         self.copies = copies
+        self._run: Any = None  # the label and the form of the newest batches
+        self._run_length = 0
+        self._tray: Tray | None = None
         self.clear()
 
     def clear(self) -> None:
-        self.groups: defaultdict[tuple[Any, ...], list[Batch]] = defaultdict(list)
-        self._load = 0.0
+        """Forget what `joined` gave."""
+        self._groups: defaultdict[tuple[Any, ...], list[Batch]] = defaultdict(list)
+        self.load = 0.0  # 1 is full
 
-    def add(self, label: Hashable, batch: Batch) -> bool:
-        """Queue `batch`, and say whether the queue is full."""
-        key, kept = [label], []
-        for array in batch:
-            key.append(None if array is None else array.ndim > 1 and array.shape[1:])
-            if array is None or not self.copies:
-                kept.append(array)
-            elif isinstance(array, Tensor):
-                kept.append((array.detach() if array.requires_grad else array).clone())
-            else:
-                kept.append(array.copy())
-        self.groups[tuple(key)].append(kept)
-        self._load += max(1 / _MAX_BATCHES, _share(batch[0]))
-        return self._load >= 1 and self.copies
+    def add(self, label: Hashable, batch: Batch) -> None:
+        if self.add_to_tray(label, batch):
+            return
+        self._empty_tray()
+        share = max(1 / _MAX_BATCHES, _share(batch[0]))
+        self._keep(label, list(map(_copy, batch)) if self.copies else batch)
+        self.load += share
+        if self.copies and type(batch[0]) is Tensor and share * SLOTS <= 2:
+            run = (label, form_of(batch))
+            self._run, self._run_length = run, self._run_length + 1 if run == self._run else 1
+            if self._run_length == _LONG_RUN and Tray.suits(batch):
+                self._tray, self._tray_run, self._tray_share = Tray(batch), run, share
+
+    def add_to_tray(self, label: Hashable, batch: Sequence[Any]) -> bool:
+        """Take anything that has the form of a long run of earlier batches, and say whether."""
+        tray = self._tray
+        if tray is None or (label, form_of(batch)) != self._tray_run:
+            return False
+        tray.put(batch)
+        self.load += self._tray_share
+        if tray.filled == SLOTS:
+            self._empty_tray()
+        return True
+
+    def _empty_tray(self) -> None:
+        if self._tray is not None and self._tray.filled:
+            self._keep(self._tray_run[0], self._tray.take())
+
+    def _keep(self, label: Hashable, batch: Batch) -> None:
+        self._groups[label, *[x if x is None else x.shape[1:] for x in batch]].append(batch)
 
     def joined(self, device: torch.device) -> Iterator[tuple[Hashable, list[Any]]]:
         """The batches of each label and trailing shape as one, in order, as tensors on `device`."""
-        for (label, *_), batches in self.groups.items():
+        self._empty_tray()
+        for (label, *_), batches in self._groups.items():
             columns = [_join(column, device) for column in zip(*batches, strict=True)]
             length, share = len(columns[0]), _share(columns[0])
             if share <= 2:
@@ -68,11 +92,17 @@ class Queue:
                 yield label, [x if x is None else x[start : start + rows] for x in columns]
 
 
+def _copy(array: Any) -> Any:
+    if type(array) is np.ndarray:
+        return array.copy()
+    return array if array is None else (array.detach() if array.requires_grad else array).clone()
+
+
 def _share(array: Any) -> float:
     """How much of a full queue a batch with this first array is."""
     shape = array.shape
     share: float = max(shape[0] / _MAX_ROWS, math.prod(shape) / _MAX_ELEMENTS)
-    return share / _ACCELERATOR_FACTOR if isinstance(array, Tensor) and not array.is_cpu else share
+    return share if type(array) is np.ndarray or array.is_cpu else share / _ACCELERATOR_FACTOR
 
 
 def _join(column: Sequence[Any], device: torch.device) -> Any:

@@ -7,7 +7,7 @@ import torch
 from jaxtyping import Bool, Float64, Int64
 from torch import Tensor
 
-from rri_metrics.functional._numerics import last_true
+from rri_metrics.functional._numerics import can_look_at, last_true
 
 
 class Running(NamedTuple):
@@ -21,14 +21,16 @@ class Running(NamedTuple):
 
 
 class Ends(NamedTuple):
-    """The episodes that end at each step. The other fields mean something only where `ended`."""
+    """Slot k of an environment is its k-th episode in a block, starting with the running one."""
 
-    ended: Bool[Tensor, "time envs"]
-    returns: Float64[Tensor, "time envs agents"]
-    discounted: Float64[Tensor, "time envs agents"]
-    length: Int64[Tensor, "time envs"]
-    truncated: Bool[Tensor, "time envs"]
-    number: Int64[Tensor, "time envs"]
+    finished: Bool[Tensor, "slots envs"]  # the next five mean something only here
+    number: Int64[Tensor, "slots envs"]
+    returns: Float64[Tensor, "slots envs agents"]
+    discounted: Float64[Tensor, "slots envs agents"]
+    length: Int64[Tensor, "slots envs"]
+    truncated: Bool[Tensor, "slots envs"]
+    ended: Bool[Tensor, "time envs"]  # whether a step is the last of its episode
+    slot: Int64[Tensor, "time envs"]
 
 
 def start(envs: int, agents: int) -> Running:
@@ -56,45 +58,50 @@ def advance(
     skip_after_end: bool,
     gamma: float,
 ) -> tuple[Running, Ends]:
-    """Take a block of at least one step, without a loop over time or a look at any value."""
+    """Take a block of at least one step, without a loop over time or a wait for an accelerator."""
     ended = terminated | truncated
-    time = torch.arange(len(ended), device=ended.device)[:, None]
-    skipped = torch.zeros_like(ended)
+    is_step = torch.ones_like(ended)
     if skip_after_end:
-        # A skipped step ends nothing, whatever its flags: of a run of flags, every other counts.
-        ended = torch.cat([ended[:1] & ~running.skipping, ended[1:]])
-        ended = ended & ((time - last_true(~ended, 0)) & 1).bool()
-        skipped = torch.cat([running.skipping[None], ended[:-1]])
-        rewards = rewards.masked_fill(skipped[..., None], 0.0)
+        ended = _real_ends(ended, running.skipping)
+        is_step = ~torch.cat([running.skipping[None], ended[:-1]])
+        rewards = rewards.masked_fill(~is_step[..., None], 0.0)
+    ends_so_far = _count_along_time(ended)
+    slot, open_slot = ends_so_far - ended.long(), ends_so_far[-1]
+    slots = 1 + (int(open_slot.max()) if can_look_at(ended) else len(ended))
 
-    # Slot k of an environment is its k-th episode in this block, and slot 0 the running one.
-    finished = ended.cumsum(0)
-    slot = finished - ended.long()
-
-    def per_slot(carried: Tensor, steps: Tensor) -> tuple[Tensor, Tensor]:
-        """The sum of each step's episode, and that of the episode left running."""
-        # Each is summed on its own: differences of a running sum would spread a NaN or a 1e30.
-        index = slot[..., None].expand_as(steps)
-        sums = torch.cat([carried[None], torch.zeros_like(steps)]).scatter_add(0, index, steps)
-        return sums.gather(0, index), sums.gather(0, finished[-1:, :, None].expand_as(sums[:1]))[0]
-
-    # Steps of the episode up to and including each step.
-    taken = (~skipped).cumsum(0) + running.length
-    at_last_end = (taken * ended).cummax(0).values
-    length = taken - torch.cat([torch.zeros_like(taken[:1]), at_last_end[:-1]])
-
-    returns, open_returns = per_slot(running.returns, rewards)
-    discounted, open_discounted = returns, open_returns
+    length = _sum_by_slot(running.length, is_step.long(), slot, slots)
+    cut = _sum_by_slot(torch.zeros_like(open_slot), (ended & ~terminated).long(), slot, slots)
+    returns = discounted = _sum_by_slot(running.returns, rewards, slot, slots)
     if gamma != 1:
-        position = (length - 1).clamp(min=0).double()
+        first_step = (length.cumsum(0) - length - running.length + 1).gather(0, slot)
+        position = (_count_along_time(is_step) - first_step).clamp(min=0).double()
         discounts = (position * math.log(gamma)).exp() if gamma else (position == 0).double()
-        discounted, open_discounted = per_slot(running.discounted, rewards * discounts[..., None])
+        discounted = _sum_by_slot(running.discounted, rewards * discounts[..., None], slot, slots)
 
-    skipping = ended[-1] & skip_after_end
-    open_length = taken[-1] - at_last_end[-1]
+    index = torch.arange(slots, device=slot.device)[:, None]
+    at_open = open_slot, torch.arange(len(open_slot), device=slot.device)
+    still_running = (x[at_open] for x in (returns, discounted, length))
+    per_slot = (index < open_slot, running.number + index, returns, discounted, length, cut.bool())
     return (
-        Running(
-            open_returns, open_discounted, open_length, skipping, running.number + finished[-1]
-        ),
-        Ends(ended, returns, discounted, length, ~terminated, running.number + slot),
+        Running._make([*still_running, ended[-1] & skip_after_end, running.number + open_slot]),
+        Ends(*per_slot, ended, slot),
     )
+
+
+def _real_ends(flags: Tensor, skipping: Tensor) -> Tensor:
+    """A skipped step ends nothing, whatever it says: of a run of flags, every other one counts."""
+    flags = torch.cat([flags[:1] & ~skipping, flags[1:]])
+    if can_look_at(flags) and not (flags[1:] & flags[:-1]).any():
+        return flags
+    time = torch.arange(len(flags), device=flags.device)[:, None]
+    return flags & ((time - last_true(~flags, 0)) & 1).bool()
+
+
+def _count_along_time(flags: Tensor) -> Tensor:
+    return flags.T.contiguous().cumsum(1).T  # three times as fast as along the outer axis
+
+
+def _sum_by_slot(carried: Tensor, steps: Tensor, slot: Tensor, slots: int) -> Tensor:
+    """Each episode is summed alone: differences of a running sum would spread a NaN or a 1e30."""
+    sums = torch.cat([carried[None], carried.new_zeros(slots - 1, *carried.shape)])
+    return sums.scatter_add(0, slot[..., None].expand_as(steps) if steps.ndim == 3 else slot, steps)

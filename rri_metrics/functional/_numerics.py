@@ -18,6 +18,11 @@ def result_dtype(dtype: torch.dtype) -> torch.dtype:
     return torch.promote_types(dtype, torch.float32)
 
 
+def can_look_at(values: Tensor) -> bool:
+    """Whether a shortcut may read these values, which would stall an accelerator."""
+    return type(values) is Tensor and values.is_cpu
+
+
 def defined_where(
     valid: Bool[Tensor, "..."], formula: Callable[..., Tensor], *inputs: Float[Tensor, "..."]
 ) -> Float[Tensor, "..."]:

@@ -11,7 +11,13 @@ from torch import Tensor
 
 from rri_metrics._inputs import TensorLike, as_mask, as_operand, move, wrong_shape
 from rri_metrics._options import non_negative
-from rri_metrics.functional._numerics import defined_where, last_true, result_dtype, widen
+from rri_metrics.functional._numerics import (
+    can_look_at,
+    defined_where,
+    last_true,
+    result_dtype,
+    widen,
+)
 
 DEFAULT_RRI_EPSILON = 1e-8
 """The default `eps`, which keeps a gain finite at an error of zero."""
@@ -170,24 +176,26 @@ def sum_steps(
 def sum_steps_quickly(
     rewards: Shaped[Tensor, "batch steps"], mask: Bool[Tensor, "batch steps"] | None, gamma: float
 ) -> tuple[Float[Tensor, "batch"], Int64[Tensor, "batch"]]:
-    """`sum_steps`, through NumPy where that is possible: on the CPU it is ten times as fast."""
+    """`sum_steps`, through NumPy where that is possible: on the CPU it is several times as fast."""
     count, horizon = rewards.shape
-    plain = all(x is None or (type(x) is Tensor and x.is_cpu) for x in (rewards, mask))
+    plain = all(x is None or can_look_at(x) for x in (rewards, mask))
     if not plain or rewards.requires_grad or gamma > 1 or not 0 < horizon < 2**24:
         return sum_steps(rewards, mask, gamma)
     # `Tensor.numpy` would make the caller's tensors unresizable.
     values = np.from_dlpack(
         rewards.resolve_neg() if rewards.is_floating_point() else widen(rewards)
     )
+    bits = values.view(f"i{values.itemsize}")
     unmasked = None if mask is None else np.from_dlpack(mask)
     discounts, ones = gamma ** np.arange(float(horizon)), np.ones(horizon, values.dtype)
     returns, steps = np.empty(count), np.empty(count, np.int64)
-    rows = max(1, 2**15 // horizon)  # a piece and its temporaries stay in the cache
+    rows = max(1, 2**16 // horizon)  # a piece and its temporaries stay in the cache
     with np.errstate(all="ignore"):
         for start in range(0, count, rows):
             at = slice(start, start + rows)
             valid = np.isfinite(values[at])
-            finite = values[at] if valid.all() else np.where(valid, values[at], 0)
+            # Multiplying the bits by 0 also clears a NaN, far faster than `where`.
+            finite = values[at] if valid.all() else (bits[at] * valid).view(values.dtype)
             weights = (valid if unmasked is None else valid & unmasked[at]).astype(values.dtype)
             steps[at] = weights @ ones
             weights *= finite

@@ -26,8 +26,9 @@ class AgentMetrics(BaseMetrics):
         if type(value) is float:
             floats = self._floats.get(name)
             if floats is not None and len(floats) < FLOATS_PER_FOLD:
-                return floats.append(value)
-        return self._log(name, (name,), value)
+                floats.append(value)
+                return
+        self._log(name, (name,), value)
 
     def update(self, values: Mapping[str, TensorLike]) -> None:
         """`log` each entry."""
@@ -81,9 +82,10 @@ class MultiAgentMetrics(BaseMetrics):
         if type(value) is float:
             floats = self._floats.get((name, agent_id))
             if floats is not None and len(floats) < FLOATS_PER_FOLD:
-                return floats.append(value)
+                floats.append(value)
+                return
         key = self._key(name, agent_id)
-        return self._log(key, key, value)
+        self._log(key, key, value)
 
     def update(self, values: Mapping[str, Any], agent_id: str | None = None) -> None:
         """`log` each entry of `{name: value}` for `agent_id`, or of `{agent: {name: value}}`."""

@@ -69,7 +69,7 @@ class CollectorMetrics(MergeableMetric[Collected]):
         if taken := {*_RATIOS, "rows_saved", "max_depth", "episodes"}.intersection(more):
             raise ValueError(f"Expected `counters` without a rule yet, got {sorted(taken)}.")
         size = whole_number("nonscalar_window", nonscalar_window, minimum=0)
-        empty = Collected(Moments.empty(), Moments.empty([_LENGTH]), Windows(size))
+        empty = Collected(Moments.empty(), Moments.empty(), Windows(size))
         options = {"counters": tuple(more), "nonscalar_window": size}
         super().__init__(empty, options, **metric_kwargs)
 
@@ -78,25 +78,27 @@ class CollectorMetrics(MergeableMetric[Collected]):
         if not isinstance(telemetry, Mapping):
             raise ValueError(f"Expected `telemetry` to be a mapping, got {type(telemetry)}.")
         sampling = _sampling(telemetry, (*_SUMMED, *self.counters))
-        episodes = _episodes(telemetry.get("episodes"))
+        episodes = _episode_samples(telemetry.get("episodes"))
         if sampling:
             self._stage(np.array([list(sampling.values())]), label=tuple(sampling))
         for name, samples in episodes.items():
             self._stage(samples, label=name)
 
     def _measure(self, label: Any, samples: Tensor) -> Collected:
-        nothing = Moments.empty()
         if isinstance(label, tuple):
-            return Collected(Moments.of(label, samples.T), nothing, self._empty.windows)
+            return replace(self._empty, sampling=Moments.of(label, samples.T))
         windows = Windows.of(self.nonscalar_window, label, samples)
-        return Collected(nothing, Moments.of([label], samples[None]), windows)
+        return replace(self._empty, episodes=Moments.of([label], samples[None]), windows=windows)
+
+    def _episodes(self) -> Moments:
+        return Moments.empty([_LENGTH], self._home).merge(self._state.episodes)
 
     def _reported(self) -> Collected:
         return replace(self._state, windows=self._state.windows.newest())
 
     def compute(self) -> dict[str, Tensor]:
         """The `sampling/...` values that any call had and the `episodes/...` ones."""
-        sampling, episodes = self._state.sampling, self._state.episodes
+        sampling, episodes = self._state.sampling, self._episodes()
         totals: dict[Any, Tensor] = dict(zip(sampling.keys, sampling.sums()[0], strict=True))
         result = {}
         for ((name, role), total), high in zip(totals.items(), sampling.columns.high, strict=True):
@@ -110,16 +112,14 @@ class CollectorMetrics(MergeableMetric[Collected]):
             else:
                 continue
             result[f"sampling/{name}"] = value
-        result["episodes/count"] = episodes.sums()[1][episodes.keys.index(_LENGTH)].long()
+        result["episodes/count"] = episodes.columns.size[0].long()
         means = episodes.means(finite_only=False)
         return result | {f"episodes/mean_{name}": mean for name, mean in means.items()}
 
     @synced
     def describe(self) -> dict[str, dict[str, Tensor]]:
         """The statistics behind the episode means. Telemetry has no samples behind the others."""
-        return {
-            f"episodes/mean_{name}": own for name, own in self._state.episodes.describe().items()
-        }
+        return {f"episodes/mean_{name}": own for name, own in self._episodes().describe().items()}
 
     @partial(synced, samples=True)
     def histograms(self) -> dict[str, Tensor]:
@@ -147,7 +147,7 @@ def _sampling(telemetry: Mapping[str, Any], summed: Iterable[str]) -> dict[tuple
     return added
 
 
-def _episodes(episodes: Any) -> dict[str, np.ndarray]:
+def _episode_samples(episodes: Any) -> dict[str, np.ndarray]:
     samples: dict[str, list[float]] = {}
     try:
         for returns, length, *_ in () if episodes is None else episodes:

@@ -96,14 +96,11 @@ class EpisodeMetrics(MomentsMetric):
 
     def _measure(self, _: None, *block: Tensor) -> Moments:
         self._local, ends = _advance(Running(*self._local), block, self.autoreset, self.gamma)
-        counted = ends.ended.flatten()
+        counted = ends.finished.flatten()
         if self.episodes_per_env is not None:
             counted = counted & (ends.number.flatten() < self.episodes_per_env)
         returns = [*ends.returns.unbind(2), *ends.discounted.unbind(2)]
         samples = [x.flatten() for x in (*returns, ends.length, ends.truncated)]
-        if type(counted) is Tensor and counted.is_cpu:  # most steps end nothing
-            where = counted.nonzero()[:, 0]
-            return Moments.of(self._empty.keys, [x[where] for x in samples])
         return Moments.of(self._empty.keys, samples, counted)
 
     def compute(self) -> dict[str, Tensor]:
@@ -199,9 +196,10 @@ class EpisodeTracker:
             none = self._running.number[:0]
             return Episodes(none, none, none.double(), none.double(), none, none.bool())
         self._running, ends = _advance(self._running, steps, self._autoreset, self._gamma)
-        at = ends.ended.nonzero(as_tuple=True)
+        time, env = ends.ended.nonzero(as_tuple=True)
+        at = ends.slot[time, env], env
         returns = ends.returns[at][:, 0], ends.discounted[at][:, 0]
-        return Episodes(at[1], ends.number[at], *returns, ends.length[at], ends.truncated[at])
+        return Episodes(env, ends.number[at], *returns, ends.length[at], ends.truncated[at])
 
     def restart(self, mask: TensorLike | None = None) -> None:
         """As `EpisodeMetrics.restart`. A dropped episode that had steps uses up its number."""

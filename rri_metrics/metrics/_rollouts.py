@@ -88,6 +88,8 @@ class SelectedRolloutMetrics(MomentsMetric):
             final_error: $d_H$, likewise.
             valid_mask: The shape of `rewards`; nonzero is valid.
         """
+        if self._staged_as_before(rewards, valid_mask, initial_error, final_error):
+            return
         rewards, initial, final, mask = check_rollouts(
             rewards, initial_error, final_error, valid_mask
         )

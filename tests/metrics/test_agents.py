@@ -159,6 +159,13 @@ def test_integers_stay_exact_until_a_float_comes():
     assert metrics.get_histogram("x").dtype == np.int64
 
 
+def test_a_long_run_of_tensors_stays_in_order():
+    metrics = AgentMetrics()
+    for step in range(120):
+        metrics.log_histogram("x", [step] if step in (40, 41) else torch.tensor([step]).int())
+    assert metrics.get_histogram("x").tolist() == list(range(120))
+
+
 def test_a_window_is_bounded():
     metrics = AgentMetrics(nonscalar_window=10)
     for _ in range(20):

@@ -62,6 +62,22 @@ class TestAnySplit:
         monkeypatch.setattr(staging, "_ACCELERATOR_FACTOR", 1)
         case.check(case.fed(batches, device).compute(), batches)
 
+    def test_a_long_run_of_like_batches(self, case, device, monkeypatch):
+        monkeypatch.setattr(staging, "_MAX_BATCHES", 100)
+        metric, batch, batches = case.make().to(device), case.batch(0, 1, device), []
+        with unchecked():
+            for step in range(150):
+                refilled = on_floats(lambda x: x.add_(0.25), batch)  # one buffer for all
+                batches.append(case.batch(1, 2, device) if step == 90 else copy.deepcopy(refilled))
+                with torch.inference_mode(step < 30):
+                    case.call(metric.update, batches[-1] if step == 90 else refilled)
+        with raises(ValueError):
+            case.call(metric.update, case.bad)
+        if case.keeps_rows:  # their labels repeat
+            assert sum(len(block.scores) for block in metric._state.blocks) == 151
+        else:
+            case.check(metric.compute(), batches)
+
     def test_merges(self, case, batches, device):
         first, second, third = (case.fed(x, device) for x in (batches[:2], batches[2:], []))
         third.merge_state(second.metric_state)
@@ -390,7 +406,7 @@ def test_memory_is_bounded(case):
     for _ in range(2):
         for _ in range(48):
             case.call(metric.update, batch)
-        assert sum(map(len, metric._queue.groups.values())) < 4
+        assert metric._queue.load < 1
         sizes.append(len(metric.packed))
     assert sizes[1] < (2.1 * sizes[0] if case.keeps_rows else sizes[0] + 200)
 
@@ -428,4 +444,4 @@ class TestWrappers:
     def test_listing_parameters_does_not_fold(self, case):
         metric = case.fed([case.batch(0)])
         assert not list(torch.nn.ModuleList([metric]).parameters())
-        assert metric._queue.groups
+        assert metric._queue.load > 0
