@@ -20,7 +20,7 @@ class PlainMetrics:
         self.scalars: dict[str, list[float]] = {"x": []}
         self.windows: dict[str, deque[float]] = {"h": deque(maxlen=100_000)}
 
-    def log(self, name: str, value: float, agent_id: str | None = None) -> None:
+    def log(self, name: str, value: float) -> None:
         self.scalars[name].append(float(value))
 
     def log_histogram(self, name: str, values: np.ndarray) -> None:
@@ -28,6 +28,14 @@ class PlainMetrics:
 
     def get_histogram(self, name: str) -> np.ndarray:
         return np.asarray(self.windows[name])
+
+
+class PlainMultiAgentMetrics:
+    def __init__(self) -> None:
+        self.scalars: dict[str, dict[str, list[float]]] = {"x": {"a": []}}
+
+    def log(self, name: str, value: float, agent_id: str) -> None:
+        self.scalars[name][agent_id].append(float(value))
 
 
 def log_floats(make: Callable[[], Any], calls: int, agent: str | None) -> None:
@@ -52,8 +60,9 @@ def row(title: str, peer: str, calls: int, *runs: Callable[[], None]) -> list[st
 
 
 def speed_rows() -> Iterator[list[str]]:
-    for make, agent in ((AgentMetrics, None), (partial(MultiAgentMetrics, ["a"]), "a")):
-        runs = (partial(log_floats, own, 10**6, agent) for own in (PlainMetrics, make))
+    multi = PlainMultiAgentMetrics, partial(MultiAgentMetrics, ["a"])
+    for makers, agent in (((PlainMetrics, AgentMetrics), None), (multi, "a")):
+        runs = (partial(log_floats, make, 10**6, agent) for make in makers)
         yield row(f"`log` of a float{', multi-agent' * bool(agent)}", "list", 10**6, *runs)
     for device in ["cpu", *["cuda"] * torch.cuda.is_available()]:
         loss, stock, ours = (

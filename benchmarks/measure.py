@@ -5,6 +5,7 @@ import resource
 import sys
 import time
 from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
 
 
 def best_times(*rivals: Callable[[], object], rounds: int = 7) -> list[float]:
@@ -20,8 +21,10 @@ def best_times(*rivals: Callable[[], object], rounds: int = 7) -> list[float]:
 
 def peak_megabytes() -> float:
     """The most memory that this process has held so far."""
-    unit = 1 if sys.platform == "darwin" else 1024
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit / 1e6
+    if sys.platform == "linux":  # where `getrusage` would start from the parent's peak
+        status = Path("/proc/self/status").read_text()
+        return int(status.partition("VmHWM:")[2].split()[0]) * 1024 / 1e6
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6  # bytes, on macOS
 
 
 def duration(seconds: float) -> str:

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 from torch import Tensor
@@ -47,7 +47,7 @@ class Bundle(Accumulator):
         return self._each(lambda _, part: part.without_samples())
 
     def _each(self, change: Callable[[str, Any], Any]) -> Self:
-        return replace(self, **{name: change(name, part) for name, part in vars(self).items()})
+        return type(self)(**{name: change(name, part) for name, part in vars(self).items()})
 
 
 def map_tensors(change: Callable[[Tensor], Tensor], value: Any) -> Any:
@@ -55,5 +55,5 @@ def map_tensors(change: Callable[[Tensor], Tensor], value: Any) -> Any:
     if isinstance(value, tuple):
         return tuple(x if type(x) in (str, int) else map_tensors(change, x) for x in value)
     if isinstance(value, Accumulator):
-        return replace(value, **{name: map_tensors(change, x) for name, x in vars(value).items()})
+        return type(value)(**{name: map_tensors(change, x) for name, x in vars(value).items()})
     return change(value) if isinstance(value, Tensor) else value

@@ -2,6 +2,7 @@
 
 import copy
 import functools
+import itertools
 import math
 import warnings
 from abc import abstractmethod
@@ -16,10 +17,11 @@ from torchmetrics.utilities.exceptions import TorchMetricsUserError
 
 from rri_metrics._inputs import Array, move
 from rri_metrics._plotting import figure_and_axes, plain_text
+from rri_metrics._state import checkpoint
 from rri_metrics._state.accumulator import Accumulator, map_tensors
 from rri_metrics._state.config import check_config
 from rri_metrics._state.moments import Moments
-from rri_metrics._state.packing import as_tuples, checksum, pack, rebuild, unpack
+from rri_metrics._state.packing import as_tuples, pack, rebuild, unpack
 from rri_metrics._state.staging import Queue
 from rri_metrics._state.sync import gather_bytes, global_rank, is_member
 from rri_metrics._typing import Self
@@ -28,6 +30,7 @@ _A = TypeVar("_A", bound=Accumulator)
 _T = TypeVar("_T")
 _F = TypeVar("_F", bound=Callable[..., Any])
 _CPU = torch.device("cpu")
+_PARTS_PER_MERGE = 64  # many, as a merge has a fixed cost; not all, as a part may be large
 
 
 def eager(method: _F) -> _F:
@@ -85,9 +88,9 @@ class MergeableMetric(Metric, Generic[_A]):
         # nothing, so a MetricCollection never lets this metric borrow the state of another.
         self._ungrouped = torch.tensor(math.nan, dtype=torch.float64, device=_CPU)
         packed = pack({**self._config, "state": empty}, _CPU)
-        self._defaults = {"_ungrouped": self._ungrouped, "packed": packed}
+        self._defaults = {"_ungrouped": self._ungrouped, "_packed": packed}
         self._reductions = dict.fromkeys(self._defaults)
-        self._persistent = {"packed": False}
+        self._persistent = {"_packed": False}
 
     # What a subclass provides or may change
 
@@ -116,21 +119,21 @@ class MergeableMetric(Metric, Generic[_A]):
 
     # Accumulating
 
-    def _stage(self, *batch: Array | None, label: Hashable = None) -> None:
-        """Queue arrays that share their first axis. Call this only after all checks."""
+    def _stage(self, *batch: Array | None, label: Hashable = None, single: bool = False) -> None:
+        """After all checks, queue arrays that share their first axis, or a `single` row."""
         queue = self._queue
-        queue.add(label, batch)
+        queue.add(label, batch, single)
         if queue.load >= 1 and queue.copies:
             self._fold()
 
     def _staged_as_before(self, *batch: Any) -> bool:
         """`_stage` unchecked arguments, if they have just the form of batches staged before."""
         queue = self._queue
-        return queue.load < 1 and queue.add_to_tray(None, batch)
-
-    def _stage_rows(self, *batch: Any) -> None:
-        """`_stage` for `[B, ...]` arrays, which may also be the parts of a single row."""
-        self._stage(*(batch if batch[0].ndim > 1 else (x if x is None else x[None] for x in batch)))
+        if not queue.add_to_tray(None, batch):
+            return False
+        if queue.load >= 1:
+            self._fold()
+        return True
 
     @property
     def _in_forward(self) -> bool:
@@ -139,9 +142,11 @@ class MergeableMetric(Metric, Generic[_A]):
 
     def _fold(self) -> None:
         if self._queue.load:
-            with self._restoring("_local", always=False):
+            with self._restoring("_held", "_local", always=False):
                 joined = self._queue.joined(self._home)
-                self._absorb(*[self._measure(label, *batch) for label, batch in joined])
+                parts = (self._measure(label, *batch) for label, batch in joined)
+                while some := list(itertools.islice(parts, _PARTS_PER_MERGE)):
+                    self._absorb(*some)
             self._queue.clear()
 
     def _absorb(self, *parts: _A) -> None:
@@ -172,15 +177,20 @@ class MergeableMetric(Metric, Generic[_A]):
         with self._restoring("_local", "_update_count", always=False):
             with self._restoring("_held", "_queue", "_is_synced"):
                 vars(self).update(_held=self._empty, _queue=Queue(copies=False))
-                self.update(*args, **kwargs)
-                batch = self._state
-                shown = self._gathered(lambda: batch) if self.dist_sync_on_step else batch
+                # Within the exchange, so that one rank's bad batch does not hang the others.
+                measured = functools.partial(self._updated, args, kwargs)
+                shown = self._gathered(measured) if self.dist_sync_on_step else measured()
+                batch = self._held
                 vars(self).update(_held=shown, _is_synced=True)
                 result = self.compute()
             batch, local = map_tensors(lambda x: x.detach().clone(), (batch, self._local))
             vars(self)["_local"] = local
             self._absorb(batch)
         return result
+
+    def _updated(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> _A:
+        self.update(*args, **kwargs)
+        return self._state
 
     def merge_state(self, incoming_state: dict[str, Any] | Metric) -> None:
         """Add the data of another metric of the same configuration, or of its `metric_state`."""
@@ -195,7 +205,7 @@ class MergeableMetric(Metric, Generic[_A]):
     def _reduce_states(self, incoming_state: dict[str, Any]) -> None:
         self._refuse_if_synced()
         source = "the merged metric"
-        state = self._state_in(unpack(incoming_state.get("packed"), source), source)
+        state = self._state_in(unpack(incoming_state.get("_packed"), source), source)
         self._fold()
         self._absorb(self._at_home(state))
 
@@ -289,12 +299,19 @@ class MergeableMetric(Metric, Generic[_A]):
                 "ranks. Set `process_group` again.",
                 stacklevel=2,
             )
+        exchange = functools.partial(
+            gather_bytes,
+            group=group,
+            gather=gather or self.dist_sync_fn,
+            metric_device=self._device,
+        )
         try:
             state = map_tensors(Tensor.cpu, own())
             sent = pack({**self._config, "state": state}, _CPU)
         except Exception as error:  # the other ranks are already waiting for this one
-            sent = pack({"error": f"{type(error).__name__}: {error}"}, _CPU)
-        received = gather_bytes(sent, group, gather or self.dist_sync_fn, self._device)
+            exchange(pack({"error": f"{type(error).__name__}: {error}"}, _CPU))
+            raise
+        received = exchange(sent)
         parts = [
             self._state_in(unpack(packed, f"rank {rank}"), f"rank {rank}")
             for rank, packed in enumerate(received)
@@ -313,28 +330,27 @@ class MergeableMetric(Metric, Generic[_A]):
     # Saving, copying and moving
 
     @property
-    def packed(self) -> Tensor:
-        """The configuration and the whole state, as bytes."""
-        return self._packed()
+    def _packed(self) -> Tensor:
+        return self._pack()
 
-    @packed.setter
-    def packed(self, packed: Tensor) -> None:
-        source = "the assigned state"
+    @_packed.setter
+    def _packed(self, packed: Tensor) -> None:
+        source = "the other metric of its compute group"
         self._load(unpack(packed, source), source)
 
     @property
     def metric_state(self) -> dict[str, Any]:
         """A copy of the state, which `merge_state` accepts."""
-        return {"packed": self.packed}
+        return {"_packed": self._packed}
 
     @eager
-    def _packed(self, **more: Any) -> Tensor:
+    def _pack(self, **more: Any) -> Tensor:
         content = {**self._config, "state": self._state, "local": self._saved_local(), **more}
         return pack(content, self._home)
 
     def _state_in(self, content: Mapping[str, Any], source: str) -> _A:
         if "error" in content:
-            raise ValueError(f"The state of {source} cannot be read. {content['error']}")
+            raise ValueError(f"The call failed on {source}, with {content['error']}")
         check_config(type(self), self._config, content, source)
         return rebuild(self._empty, content["state"])
 
@@ -352,52 +368,26 @@ class MergeableMetric(Metric, Generic[_A]):
         saved: dict[str, Any] = torch.nn.Module.state_dict(
             self, destination=cast(Any, destination), prefix=prefix, keep_vars=keep_vars
         )
-        if self._persistent["packed"]:
-            packed = self._packed(rank=0 if self._is_synced else global_rank())
-            saved[f"{prefix}packed"] = packed
-            saved[f"{prefix}checksum"] = torch.tensor(checksum(packed, "this metric"), device=_CPU)
+        if self._persistent["_packed"]:
+            packed = self._pack(rank=0 if self._is_synced else global_rank())
+            saved.update({prefix + name: x for name, x in checkpoint.entries(packed).items()})
         return saved
 
-    def _load_from_state_dict(
-        self,
-        state_dict: dict[str, Any],
-        prefix: str,
-        local_metadata: dict[str, Any],
-        strict: bool,
-        missing_keys: list[str],
-        unexpected_keys: list[str],
-        error_msgs: list[str],
-    ) -> None:
-        source, known = "the checkpoint", len(unexpected_keys)
-        packed, crc = (state_dict.pop(prefix + name, None) for name in ("packed", "checksum"))
-        torch.nn.Module._load_from_state_dict(
-            self,
-            state_dict,
-            prefix,
-            local_metadata,
-            True,
-            missing_keys,
-            unexpected_keys,
-            error_msgs,
-        )
-        if packed is None and crc is None:
-            missing_keys += [f"{prefix}packed"] * self._persistent["packed"]
-            return
-        if unexpected_keys[known:]:
-            raise ValueError(f"The checkpoint has unknown entries: {unexpected_keys[known:]}.")
-        if not torch.is_tensor(crc) or crc.flatten().tolist() != [checksum(packed, source)]:
-            raise ValueError("The checkpoint is damaged: its state does not match its checksum.")
-        content = unpack(packed, source)
-        state = self._state_in(content, source)
-        is_copy = global_rank() > 0 and content["rank"] != global_rank() and self.sync_on_compute
-        if is_copy and (content["local"] or not _same_bytes(state, self._initial[0])):
-            warnings.warn(
-                f"Rank {global_rank()} loads a metric state that rank {content['rank']} saved. If "
-                "several ranks load it, its data count several times: load it on rank 0 only, or "
-                "give each rank its own checkpoint.",
-                stacklevel=2,
-            )
-        self._load(content, source)
+    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any) -> None:
+        _, _, missing, unexpected, _ = args
+        known, names = len(unexpected), [x for x in checkpoint.NAMES if prefix + x in state_dict]
+        found = {name: state_dict.pop(prefix + name) for name in names}
+        torch.nn.Module._load_from_state_dict(self, state_dict, prefix, *args)
+        if found:
+            content = checkpoint.read(found, unexpected[known:])
+            state = self._state_in(content, checkpoint.SOURCE)
+            if self.sync_on_compute and (
+                content["local"] or not _same_bytes(state, self._initial[0])
+            ):
+                checkpoint.warn_if_copied(content["rank"])
+            self._load(content, checkpoint.SOURCE)
+        elif self._persistent["_packed"]:
+            missing += [prefix + name for name in checkpoint.NAMES]
 
     def __getstate__(self) -> dict[str, Any]:
         self._fold()

@@ -7,7 +7,6 @@ data of each tensor that the header mentions, in order.
 import json
 import math
 import struct
-import zlib
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, TypeVar
@@ -49,7 +48,7 @@ def pack(content: Mapping[str, Any], device: torch.device) -> UInt8[Tensor, "byt
 
 def unpack(packed: object, source: str) -> dict[str, Any]:
     """What `pack` got, on the CPU, with dicts in place of accumulators."""
-    data = _bytes(packed, source)
+    data = as_bytes(packed, source)
     offset = 0
 
     def decode(node: dict[str, Any]) -> Any:
@@ -95,11 +94,7 @@ def as_tuples(node: Any) -> Any:
     return tuple(map(as_tuples, node)) if type(node) is list else node
 
 
-def checksum(packed: object, source: str) -> int:
-    return zlib.crc32(_bytes(packed, source))
-
-
-def _bytes(packed: object, source: str) -> bytes:
+def as_bytes(packed: object, source: str) -> bytes:
     if not isinstance(packed, Tensor) or packed.dtype != torch.uint8 or packed.ndim != 1:
         raise _not_a_state(source)
     return packed.cpu().numpy().tobytes()

@@ -10,7 +10,6 @@ from typing import Any, TypeAlias
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from rri_metrics._inputs import Array, move
 from rri_metrics._state.tray import SLOTS, Tray, form_of
@@ -19,7 +18,7 @@ Batch: TypeAlias = Sequence[Array | None]
 
 # The queue is full at any of these. The last two keep a formula's temporaries in the CPU's cache.
 _MAX_BATCHES = 1024
-_MAX_ROWS = 2**15
+_MAX_ROWS = 2**16
 _MAX_ELEMENTS = 2**19
 _ACCELERATOR_FACTOR = 16  # there, launches cost more than memory
 
@@ -47,18 +46,20 @@ class Queue:
         self._groups: defaultdict[tuple[Any, ...], list[Batch]] = defaultdict(list)
         self.load = 0.0  # 1 is full
 
-    def add(self, label: Hashable, batch: Batch) -> None:
+    def add(self, label: Hashable, batch: Batch, single: bool = False) -> None:
+        """With `single`, the arrays are one row, and lack the first axis."""
         if self.add_to_tray(label, batch):
             return
         self._empty_tray()
-        share = max(1 / _MAX_BATCHES, _share(batch[0]))
-        self._keep(label, list(map(_copy, batch)) if self.copies else batch)
+        rows = [x if x is None else x[None] for x in batch] if single else batch
+        share = max(1 / _MAX_BATCHES, _share(rows[0]))
+        self._keep(label, list(map(_copy, rows)) if self.copies else rows)
         self.load += share
-        if self.copies and type(batch[0]) is Tensor and share * SLOTS <= 2:
+        if self.copies and share * SLOTS <= 2:
             run = (label, form_of(batch))
             self._run, self._run_length = run, self._run_length + 1 if run == self._run else 1
             if self._run_length == _LONG_RUN and Tray.suits(batch):
-                self._tray, self._tray_run, self._tray_share = Tray(batch), run, share
+                self._tray, self._tray_run, self._tray_share = Tray(batch, single), run, share
 
     def add_to_tray(self, label: Hashable, batch: Sequence[Any]) -> bool:
         """Take anything that has the form of a long run of earlier batches, and say whether."""
@@ -73,7 +74,7 @@ class Queue:
 
     def _empty_tray(self) -> None:
         if self._tray is not None and self._tray.filled:
-            self._keep(self._tray_run[0], self._tray.take())
+            self._keep(self._tray_run[0], list(map(_copy, self._tray.take())))
 
     def _keep(self, label: Hashable, batch: Batch) -> None:
         self._groups[label, *[x if x is None else x.shape[1:] for x in batch]].append(batch)

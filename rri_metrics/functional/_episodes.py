@@ -98,7 +98,7 @@ def _real_ends(flags: Tensor, skipping: Tensor) -> Tensor:
 
 
 def _count_along_time(flags: Tensor) -> Tensor:
-    return flags.T.contiguous().cumsum(1).T  # three times as fast as along the outer axis
+    return flags.T.contiguous().cumsum(1).T.contiguous()  # faster than along the outer axis
 
 
 def _sum_by_slot(carried: Tensor, steps: Tensor, slot: Tensor, slots: int) -> Tensor:

@@ -4,9 +4,9 @@ import struct
 import time
 from abc import abstractmethod
 from collections import deque
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import partial, update_wrapper
 from typing import Any
 
 import numpy as np
@@ -23,6 +23,7 @@ from rri_metrics.metrics._progress import Progress
 AgentKey = tuple[str, ...]
 
 FLOATS_PER_FOLD = 2**15
+_NUMBERS = (float, int, np.floating, np.integer)
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,6 +52,8 @@ class BaseMetrics(MergeableMetric[Tracked]):
 
     _kind = "agent"
     _agents: tuple[str, ...] = ()
+    # Python numbers wait here, by agent and name. Each fold empties it, so its names are checked.
+    _floats: dict[str | None, dict[str, list[float]]]
 
     def __init__(
         self, *, fitness_window: int = 100, nonscalar_window: int = 100_000, **metric_kwargs: Any
@@ -67,8 +70,7 @@ class BaseMetrics(MergeableMetric[Tracked]):
         self.scores: list[Any] = []
         self.fitness: deque[Any] = deque(maxlen=fitness_window)
         self._started: float | None = None
-        # Python numbers wait here. Every fold empties it, so a key in it is known to be valid.
-        self._floats: dict[Any, list[float]] = {}
+        self._open_floats()
 
     @abstractmethod
     def log(self, name: str, value: TensorLike) -> None:
@@ -170,21 +172,29 @@ class BaseMetrics(MergeableMetric[Tracked]):
 
     __hash__ = MergeableMetric.__hash__
 
+    def _open_floats(self) -> None:
+        vars(self)["_floats"] = {agent: {} for agent in self._agents or [None]}
+        # A closure, because looking up attributes of a Module would double the cost of `log`.
+        if shortcut := self._log_shortcut():
+            vars(self)["log"] = update_wrapper(shortcut, self.log)
+
+    def _log_shortcut(self) -> Callable[..., None] | None:
+        """`log` with a fast lane for Python floats, unless a subclass has its own `log`."""
+        return None
+
     @eager
-    def _log(self, slot: Any, key: AgentKey, value: Any) -> None:
-        """The general case of `log`. `slot` is where its shortcut looks for this key's floats."""
+    def _log(self, key: AgentKey, value: Any) -> None:
         on_host = type(value) is Tensor and value.is_cpu and value.ndim == 0
         number = value.item() if on_host else value
-        is_number = isinstance(number, float | int | np.floating | np.integer)
-        samples: Any = float(number) if is_number else as_operand(key[0], value)
-        if slot not in self._floats:
-            self._ensure(scalars=[key])
-            self._floats[slot] = []
-        if not is_number:
-            self._stage(samples.flatten(), label=(key, "scalar"))
+        if not isinstance(number, _NUMBERS):
+            self._log_all([(key, value)])
             return
-        self._floats[slot].append(samples)
-        if len(self._floats[slot]) >= FLOATS_PER_FOLD:
+        name, number, own = key[0], float(number), self._floats[key[1] if self._agents else None]
+        if name not in own:
+            self._ensure(scalars=[key])
+            own[name] = []
+        own[name].append(number)
+        if len(own[name]) >= FLOATS_PER_FOLD:
             self._fold()
 
     def _log_all(self, values: Iterable[tuple[AgentKey, Any]]) -> None:
@@ -216,10 +226,11 @@ class BaseMetrics(MergeableMetric[Tracked]):
         self, scalars: Sequence[AgentKey] = (), histograms: Sequence[AgentKey] = ()
     ) -> None:
         self._refuse_if_synced()
-        new_scalars = _names(key for key in scalars if key not in self._held.scalars.keys)
-        new_histograms = _names(key for key in histograms if key not in self._held.windows.keys)
+        held = self._held
+        new_scalars = [key for key in scalars if key not in held.scalars.keys]
+        new_histograms = [key for key in histograms if key not in held.windows.keys]
         if new_scalars or new_histograms:
-            self._register(new_scalars, new_histograms)
+            self._register(_names(new_scalars), _names(new_histograms))
 
     def _register(
         self, new_scalars: Sequence[str] = (), new_histograms: Sequence[str] = ()
@@ -242,13 +253,12 @@ class BaseMetrics(MergeableMetric[Tracked]):
         self._absorb(replace(self._empty, scalars=scalars, windows=windows))
 
     def _fold(self) -> None:
-        while self._floats:
-            slot, floats = self._floats.popitem()
-            key = slot if isinstance(slot, tuple) else (slot,)
-            if floats:  # `struct` converts twice as fast as NumPy
-                self._queue.add(
-                    (key, "numbers"), [np.frombuffer(struct.pack(f"{len(floats)}d", *floats))]
-                )
+        for agent, own in self._floats.items():
+            for name, floats in own.items():
+                key = (name,) if agent is None else (name, agent)
+                data = struct.pack(f"{len(floats)}d", *floats)  # twice as fast as NumPy's way
+                self._queue.add((key, "numbers"), [np.frombuffer(data)])
+            own.clear()
         super()._fold()
 
     def _measure(self, label: tuple[AgentKey, str], samples: Tensor) -> Tracked:
@@ -286,8 +296,13 @@ class BaseMetrics(MergeableMetric[Tracked]):
             return [x.detach() if torch.is_tensor(x) else x for x in values]
 
         fitness = deque(detached(self.fitness), getattr(self.fitness, "maxlen", None))
-        own = {"_floats": {}, "scores": detached(self.scores), "fitness": fitness}
-        return super().__getstate__() | own
+        state = super().__getstate__() | {"scores": detached(self.scores), "fitness": fitness}
+        state.pop("log", None)
+        return state
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        self._open_floats()
 
 
 def _names(keys: Iterable[Any]) -> list[str]:

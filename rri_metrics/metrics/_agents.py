@@ -1,6 +1,6 @@
 """Training metrics of one agent and of many, with AgileRL's interface."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -23,12 +23,19 @@ class AgentMetrics(BaseMetrics):
 
     def log(self, name: str, value: TensorLike) -> None:
         """Add a number, or each element of a tensor on any device, without waiting for it."""
-        if type(value) is float:
-            floats = self._floats.get(name)
-            if floats is not None and len(floats) < FLOATS_PER_FOLD:
+        self._log((name,), value)
+
+    def _log_shortcut(self) -> Callable[..., None] | None:
+        waiting, general = self._floats[None], self.log
+
+        def log(name: str, value: TensorLike) -> None:
+            floats = waiting.get(name)
+            if type(value) is float and floats and len(floats) < FLOATS_PER_FOLD:
                 floats.append(value)
-                return
-        self._log(name, (name,), value)
+            else:
+                general(name, value)
+
+        return log if type(self).log is AgentMetrics.log else None
 
     def update(self, values: Mapping[str, TensorLike]) -> None:
         """`log` each entry."""
@@ -79,13 +86,22 @@ class MultiAgentMetrics(BaseMetrics):
 
     def log(self, name: str, value: TensorLike, agent_id: str | None = None) -> None:
         """Add a number, or each element of a tensor, for the agent that must be given."""
-        if type(value) is float:
-            floats = self._floats.get((name, agent_id))
-            if floats is not None and len(floats) < FLOATS_PER_FOLD:
+        self._log(self._key(name, agent_id), value)
+
+    def _log_shortcut(self) -> Callable[..., None] | None:
+        waiting, general = self._floats, self.log
+
+        def log(name: str, value: TensorLike, agent_id: str | None = None) -> None:
+            try:
+                floats = waiting[agent_id][name]
+            except KeyError:
+                floats = None
+            if type(value) is float and floats and len(floats) < FLOATS_PER_FOLD:
                 floats.append(value)
-                return
-        key = self._key(name, agent_id)
-        self._log(key, key, value)
+            else:
+                general(name, value, agent_id)
+
+        return log if type(self).log is MultiAgentMetrics.log else None
 
     def update(self, values: Mapping[str, Any], agent_id: str | None = None) -> None:
         """`log` each entry of `{name: value}` for `agent_id`, or of `{agent: {name: value}}`."""

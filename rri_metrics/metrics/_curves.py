@@ -48,7 +48,7 @@ class CurveMetrics(MergeableMetric[Moments]):
         values, points = as_operand("values", values), self.horizon + 1
         if values.ndim not in (1, 2) or values.shape[-1] != points:
             raise wrong_shape("values", f"[B, {points}] or [{points}]", values)
-        self._stage_rows(values, as_mask(valid_mask, values.shape, "`values`"))
+        self._stage(values, as_mask(valid_mask, values.shape, "`values`"), single=values.ndim == 1)
 
     def _measure(self, _: None, values: Tensor, mask: Tensor | None) -> Moments:
         mask = torch.ones_like(values, dtype=torch.bool) if mask is None else mask

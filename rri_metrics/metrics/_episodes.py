@@ -90,9 +90,11 @@ class EpisodeMetrics(MomentsMetric):
 
     def update(self, rewards: TensorLike, terminated: TensorLike, truncated: TensorLike) -> None:
         """Take one step `[N]`, or a time-first block `[T, N]`."""
-        block = _as_block(rewards, terminated, truncated, self._num_envs, self.agent_ids)
-        if len(block[0]):
-            self._stage(*block)
+        if self._staged_as_before(rewards, terminated, truncated):
+            return
+        steps = _checked(rewards, terminated, truncated, self._num_envs, self.agent_ids)
+        if len(steps[1]):
+            self._stage(*steps, single=steps[1].ndim == 1)
 
     def _measure(self, _: None, *block: Tensor) -> Moments:
         self._local, ends = _advance(Running(*self._local), block, self.autoreset, self.gamma)
@@ -190,8 +192,8 @@ class EpisodeTracker:
             A named tuple of CPU tensors, one entry per episode: `env`, `episode`,
             `episode_return`, `discounted_return`, `length` and `truncated`.
         """
-        block = _as_block(rewards, terminated, truncated, self._num_envs, None)
-        steps = [as_operand("steps", x).detach().cpu() for x in block]
+        given = _checked(rewards, terminated, truncated, self._num_envs, None)
+        steps = [as_operand("steps", x).detach().cpu().reshape(-1, self._num_envs) for x in given]
         if len(steps[0]) == 0:
             none = self._running.number[:0]
             return Episodes(none, none, none.double(), none.double(), none, none.bool())
@@ -218,14 +220,13 @@ def _mode(autoreset: object) -> str:
     return mode
 
 
-def _as_block(
+def _checked(
     rewards: object,
     terminated: object,
     truncated: object,
     envs: int,
     agents: tuple[str, ...] | None,
 ) -> tuple[Array, Array, Array]:
-    """The checked arguments, with an axis of time."""
     values = as_operand_or_array("rewards", rewards)
     ended = as_operand_or_array("terminated", terminated)
     cut = as_operand_or_array("truncated", truncated)
@@ -237,7 +238,7 @@ def _as_block(
     expected = (*shape, len(agents)) if agents else shape
     if values.shape != expected:
         raise wrong_shape("rewards", f"{list(expected)}, to match `terminated`", values)
-    return (values[None], ended[None], cut[None]) if len(shape) == 1 else (values, ended, cut)
+    return values, ended, cut
 
 
 def _advance(

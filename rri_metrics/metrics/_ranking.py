@@ -46,7 +46,8 @@ class CandidateRankingMetrics(MomentsMetric):
             raise wrong_shape("scores", "[B, K] or [K]", scores)
         if gains.shape != scores.shape:
             raise wrong_shape("gains", f"{list(scores.shape)}, like `scores`", gains)
-        self._stage_rows(scores, gains, as_mask(valid_mask, scores.shape, "`scores`"))
+        mask = as_mask(valid_mask, scores.shape, "`scores`")
+        self._stage(scores, gains, mask, single=scores.ndim == 1)
 
     def _measure(self, _: None, scores: Tensor, gains: Tensor, mask: Tensor | None) -> Moments:
         valid = torch.ones_like(gains, dtype=torch.bool) if mask is None else mask

@@ -99,7 +99,7 @@ class SelectedRolloutMetrics(MomentsMetric):
             )
             self._stage(*sums, initial, final, label="summed")
         else:
-            self._stage_rows(rewards, mask, initial, final)
+            self._stage(rewards, mask, initial, final, single=rewards.ndim == 1)
 
     def _measure(self, label: str | None, /, *batch: Any) -> Moments:
         returns, steps, initial, final = batch

@@ -61,8 +61,37 @@ def test_many_floats_are_folded_as_they_come():
         for index in range(70_001):
             single.log("x", float(index))
             multi.log("x", float(index), "a")
-    assert max(len(queue) for own in (single, multi) for queue in own._floats.values()) < 10_000
+    assert max(len(single._floats[None]["x"]), len(multi._floats["a"]["x"])) < 10_000
     assert single.get_mean("x") == multi.get_mean("x", "a") == 35_000
+
+
+def test_a_subclass_keeps_its_own_log_and_a_copy_its_own_floats():
+    class Doubling(AgentMetrics):
+        def log(self, name, value):
+            super().log(name, 2 * value)
+
+    for metrics, factor in ((Doubling(), 2), (AgentMetrics(), 1)):
+        metrics.log("x", 1.0)
+        twin = copy.copy(metrics)
+        for _ in range(3):
+            twin.log("x", 5.0)
+        assert (metrics.get_mean("x"), twin.get_mean("x")) == (factor, 4 * factor)
+
+
+def test_log_inside_a_compiled_function():
+    metrics = AgentMetrics()
+
+    @torch.compile(backend="eager")
+    def step(x, rate):
+        metrics.log("rate", rate)
+        metrics.log("loss", x.sum())
+        metrics.log_histogram("x", x + 1)
+
+    with unchecked():
+        for index in range(5):
+            step(torch.tensor([index]), float(index))
+    assert (metrics.get_mean("rate"), metrics.get_mean("loss")) == (2, 2)
+    assert metrics.get_histogram("x").tolist() == [1, 2, 3, 4, 5]
 
 
 def test_a_nan_does_not_hide():
@@ -170,7 +199,7 @@ def test_a_window_is_bounded():
     metrics = AgentMetrics(nonscalar_window=10)
     for _ in range(20):
         metrics.log_histogram("x", np.zeros(50_000))
-    assert len(metrics.packed) < 1000
+    assert len(metrics._packed) < 1000
 
 
 @pytest.mark.parametrize("call", ["clear", "reset"])
@@ -302,7 +331,7 @@ def on_ranks(rank, world):
     assert numbers(metrics.histograms()) == within
     if rank == 1:
         metrics.scores.append([1.0, 2.0, 3.0])
-    with raises(ValueError, "rank 1.*`scores`"):
+    with raises(ValueError, "^Expected `scores`" if rank == 1 else "rank 1.*`scores`"):
         metrics.compute()
     return result, within
 

@@ -117,6 +117,16 @@ def test_the_tracker_against_a_plain_loop(mode, blocks):
     assert (tracker.episode.tolist(), tracker.skipping.tolist()) == (loop.numbers, loop.skipping)
 
 
+@pytest.mark.parametrize("convert", [np.asarray, torch.as_tensor])
+def test_a_long_run_of_single_steps_between_blocks(convert):
+    block, loop = stream(0, 200, 3), oracles.Episodes(3, "next_step", 0.9)
+    loop.update(*block)
+    metric = EpisodeMetrics(3, autoreset="next_step", gamma=0.9)
+    for steps in (*range(100), slice(100, 103), *range(103, 200)):
+        metric.update(*(convert(x[steps]) for x in block))
+    assert numbers(metric.compute()) == pytest.approx(oracles.episode_means(loop.done))
+
+
 def test_a_dropped_episode_uses_up_its_number():
     tracker = EpisodeTracker(2, autoreset="next_step")
     tracker.update([1.0, 1.0], [False, True], [False, False])

@@ -94,6 +94,17 @@ def test_large_batches_take_a_shortcut_to_the_same_result(call, tracked):
     assert numbers(metric.compute()) == pytest.approx(expected, rel=2e-7)
 
 
+def test_a_long_run_of_single_trajectories():
+    metric = SelectedRolloutMetrics()
+    for step in range(100):
+        metric.update(torch.full([2], step), torch.tensor(2.0), torch.tensor(1.0))
+    assert (metric.return_total, metric.endpoint_gain_total, metric.rollout_count) == (
+        9900,
+        50,
+        100,
+    )
+
+
 def test_a_subclass_computes_on_the_synced_attributes():
     class Total(SelectedRolloutMetrics):
         def compute(self):

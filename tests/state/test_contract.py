@@ -130,11 +130,11 @@ class TestDeviceAndDtype:
     def test_state_follows_the_parent(self, case):
         with torch.device("meta"):
             parent = torch.nn.ModuleList([case.make()])
-        assert parent[0].metric_state["packed"].is_meta
+        assert parent[0].metric_state["_packed"].is_meta
         parent.to_empty(device="cpu")
         case.call(parent[0].update, case.batch(0))
         case.check(parent[0].compute(), [case.batch(0)])
-        assert parent.to("meta")[0].metric_state["packed"].is_meta
+        assert parent.to("meta")[0].metric_state["_packed"].is_meta
 
     @needs_gpu
     def test_inputs_and_merges_cross_devices(self, case):
@@ -205,7 +205,7 @@ class TestErrorsChangeNothing:
         with raises(ValueError):
             case.call(getattr(metric, call), case.bad)
         assert metric.update_count == 3
-        assert torch.equal(metric.packed, case.fed(batches[:3], device).packed)
+        assert torch.equal(metric._packed, case.fed(batches[:3], device)._packed)
         case.call(getattr(metric, call), batches[3])
         case.check(metric.compute(), batches[:4])
 
@@ -243,7 +243,7 @@ class TestErrorsChangeNothing:
         for foreign in ({}, torch.nn.Linear(1, 1).state_dict()):
             with raises(RuntimeError, "Missing key"):
                 metric.load_state_dict(foreign)
-        for foreign in ({}, {"packed": packed[:-1]}, 3):
+        for foreign in ({}, {"_packed": packed[:-1]}, 3):
             with raises(ValueError, "merge"):
                 metric.merge_state(foreign)
         case.check(metric.compute(), [case.batch(1)])
@@ -330,7 +330,7 @@ class TestCopiesAreExact:
         metric = case.fed(batches[:3], device)
         twins = [metric.clone(), copy.copy(metric), pickle.loads(pickle.dumps(metric))]
         for twin in [*twins, self.through_a_file(case, metric)]:
-            assert torch.equal(twin.packed, metric.packed)
+            assert torch.equal(twin._packed, metric._packed)
             case.call(twin.update, batches[3])
             case.check(twin.compute(), batches[:4])
         case.check(metric.compute(), batches[:3])
@@ -356,13 +356,13 @@ def rewritten(packed, change):
     change(header)
     text = json.dumps(header).encode()
     data = b"RRIM" + struct.pack("<Q", len(text)) + text + data[12 + length :]
-    return {"packed": torch.tensor(list(data), dtype=torch.uint8)}
+    return {"_packed": torch.tensor(list(data), dtype=torch.uint8)}
 
 
 def test_a_missing_option_reads_as_its_default():
     old = rri_metrics.SelectedRolloutMetrics()
     old.update([1.0], 2.0, 1.0)
-    state = rewritten(old.packed, lambda header: header["options"].pop("min_initial_error"))
+    state = rewritten(old._packed, lambda header: header["options"].pop("min_initial_error"))
     old.merge_state(state)
     assert old.rollout_count == 2
     with raises(ValueError, "`min_initial_error` is 0.5 here, but 0.0"):
@@ -372,9 +372,9 @@ def test_a_missing_option_reads_as_its_default():
 def test_newer_states_are_refused():
     metric = rri_metrics.SelectedRolloutMetrics()
     with raises(ValueError, "format version 2"):
-        metric.merge_state(rewritten(metric.packed, lambda header: header.update(version=2)))
+        metric.merge_state(rewritten(metric._packed, lambda header: header.update(version=2)))
     with raises(ValueError, "`later`"):
-        metric.merge_state(rewritten(metric.packed, lambda x: x["options"].update(later=1)))
+        metric.merge_state(rewritten(metric._packed, lambda x: x["options"].update(later=1)))
 
 
 @every_case
@@ -383,7 +383,7 @@ class TestUpdateNeverWaits:
     def test_on_a_device_without_values(self, case):
         # On "meta", reading a value, boolean indexing and a copy to the host all raise.
         metric = case.fed([case.batch(seed, device="meta") for seed in range(9)], "meta")
-        assert metric.packed.is_meta
+        assert metric._packed.is_meta
 
     @needs_gpu
     @pytest.mark.filterwarnings("ignore:Synchronization debug mode")
@@ -407,7 +407,7 @@ def test_memory_is_bounded(case):
         for _ in range(48):
             case.call(metric.update, batch)
         assert metric._queue.load < 1
-        sizes.append(len(metric.packed))
+        sizes.append(len(metric._packed))
     assert sizes[1] < (2.1 * sizes[0] if case.keeps_rows else sizes[0] + 200)
 
 

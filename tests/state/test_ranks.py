@@ -57,7 +57,7 @@ def compute_repeats_after_some_ranks_updated(case, rank, world):
 
 def compute_is_one_collective_or_two(case, rank, world):
     metric = case.fed(shard(case, rank), DEVICE)
-    largest = max(len(case.fed(shard(case, other)).packed) for other in range(world))
+    largest = max(len(case.fed(shard(case, other))._packed) for other in range(world))
     before = dist.group.WORLD._get_sequence_number_for_group()
     metric.compute()
     collectives = dist.group.WORLD._get_sequence_number_for_group() - before
@@ -84,6 +84,8 @@ def forward_syncs_only_on_request(case, rank, world):
         case.check(case.call(case.make(), batch), [batch])
     batch = tree_map_only(torch.Tensor, lambda x: x.requires_grad_(x.is_floating_point()), batch)
     metric = case.make(dist_sync_on_step=True).to(DEVICE)
+    with raises(ValueError, None if rank == 1 else "failed on rank 1"):
+        case.call(metric, case.bad if rank == 1 else batch)
     result = case.call(metric, batch)
     case.check(result, everything)
     case.check(metric.compute(), everything)
