@@ -28,6 +28,7 @@ plugins:
             merge_init_into_class: true
             separate_signature: true
             show_bases: false
+            show_signature_annotations: false
             show_root_toc_entry: false
             show_source: false
             docstring_section_style: list

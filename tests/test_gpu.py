@@ -1,0 +1,59 @@
+"""What takes a GPU's tensors outside the state contract."""
+
+import pytest
+import torch
+
+from rri_metrics import AgentMetrics, EpisodeTracker
+from rri_metrics.functional import endpoint_gain, rollouts_from_errors, summarize_rollouts
+from rri_metrics.geometry import Reconstruction, ReferenceSurface
+from rri_metrics.logs import ConsoleSink, RLRun, log, spool
+
+pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+
+
+def cuda(values):
+    return torch.tensor(values, device="cuda")
+
+
+def test_formulas_take_numbers_and_lists_beside_tensors():
+    batch = rollouts_from_errors(cuda([[4.0, 3.0, 1.0]]), [[False, True]])
+    assert summarize_rollouts(batch.rewards, 4.0, [1.0], [[1, 1]]).return_h.tolist() == [0.75]
+    assert endpoint_gain(4.0, cuda([1.0])).is_cuda
+
+
+def test_geometry_answers_on_the_device_of_its_input():
+    surface = ReferenceSurface(cuda([[0.0, 0, 0], [1, 0, 0], [0, 1, 0]]), cuda([[0, 1, 2]]))
+    error = surface.error(cuda([[0.25, 0.25, 2.0]]))
+    assert (error.accuracy.is_cuda, error.accuracy.item()) == (True, pytest.approx(4))
+    reconstruction = Reconstruction(surface, cuda([[0.25, 0.25, 2.0]]))
+    assert reconstruction.score([cuda([[0.25, 0.25, 0.0]])]).rri.is_cuda
+    assert reconstruction.errors.is_cuda
+
+
+@pytest.mark.filterwarnings("ignore:Synchronization debug mode")
+def test_agent_metrics_on_the_cpu_and_spooling_do_not_wait():
+    metrics, loss, actions = AgentMetrics(), cuda(0.5), cuda([1, 2])
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        for _ in range(100):
+            metrics.log("loss", loss)
+            metrics.log_histogram("action", actions)
+            metrics.add_scores([loss])
+        _, logs = spool(lambda: [log({"loss": loss}, step=step) for step in range(3)])()
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+    assert {key: x.item() for key, x in metrics.compute().items()} == {
+        "loss": 0.5,
+        "agent/score": 0.5,
+    }
+    assert metrics.get_histogram("action").tolist() == [1, 2] * 100
+    assert logs.to_frame()["value"].tolist() == [0.5] * 3
+
+
+def test_trackers_runs_and_sinks_copy_to_the_host(capsys):
+    done = EpisodeTracker(1, autoreset="disabled").update(cuda([2.0]), cuda([True]), cuda([False]))
+    with RLRun() as run:
+        run.log_episodes("return", done.episode_return.cuda(), env="a", rl_step=0, episode=0)
+        assert run.series("return", env="a")["return"].tolist() == [2.0]
+    ConsoleSink().write({"loss": cuda(0.5)}, 1)
+    assert "loss=0.5" in capsys.readouterr().out
