@@ -6,6 +6,7 @@ theme:
   font: false
   features: [content.code.copy]
 hooks: [docs/hooks.py]
+extra_css: [style.css]
 exclude_docs: |
   hooks.py
   __pycache__
