@@ -38,7 +38,7 @@ def aggregate_scores(
 
     - `mean` and `median` are those of the task means.
     - `iqm` is the weighted mean of the runs, without those that lie wholly in the lowest or the
-      highest quarter of the weight.
+      highest quarter of the weight. Of equal scores, the lighter run counts as the lower.
     - `optimality_gap` is the weighted mean of $\max(1 - x, 0)$.
 
     Runs are resampled within each task, so an interval says what new runs on these same tasks
@@ -203,6 +203,11 @@ class _Suite:
                 self._notes.append(
                     f"{str(name)!r} has one run per task and so no interval: it takes two or more "
                     "to see how runs vary."
+                )
+            elif all((runs.scores == runs.scores[runs.first]).all() for runs in samples):
+                self._notes.append(
+                    f"{str(name)!r} has the same score in all runs of each task, so its intervals "
+                    "have no width. Other runs may still differ."
                 )
             elif fewest < _ENOUGH_RUNS:
                 self._few_runs[name] = fewest

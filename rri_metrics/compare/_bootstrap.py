@@ -63,7 +63,8 @@ def bootstrap(
 
 def aggregates(runs: Runs) -> Callable[..., np.ndarray]:
     """The statistics in `AGGREGATES`."""
-    order = runs.scores.argsort(kind="stable")
+    # Equal scores go by weight, or the names of the tasks would decide which run the IQM drops.
+    order = np.lexsort((runs.weights, runs.scores))
     ranks = order.argsort().astype(np.int32)
     sorted_scores, sorted_weights = runs.scores[order], runs.weights[order]
 

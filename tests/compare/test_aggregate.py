@@ -18,7 +18,7 @@ from rri_metrics.compare import (
 )
 from tests.support import raises
 
-pytestmark = pytest.mark.filterwarnings("error", "ignore:.*(too narrow|one run per task)")
+pytestmark = pytest.mark.filterwarnings("error", "ignore:.*(too narrow|one run per task|no width)")
 SUITES = st.lists(
     st.lists(st.integers(-4, 8).map(lambda n: n / 4), min_size=1, max_size=7),
     min_size=1,
@@ -37,10 +37,7 @@ def tidy(**policies):
 
 
 def plain_aggregates(tasks):
-    runs = sorted(
-        ((score, Fraction(1, len(task) * len(tasks))) for task in tasks for score in task),
-        key=lambda run: run[0],
-    )
+    runs = sorted((score, Fraction(1, len(task) * len(tasks))) for task in tasks for score in task)
     kept, below = [], 0
     for score, weight in runs:
         if below + weight > Fraction(1, 4) and below < Fraction(3, 4):
@@ -226,3 +223,15 @@ def test_t_intervals_cover_normal_scores():
     shares = coverage.over_units(coverage.SHAPES["normal"], trials=300)
     for interval, size in itertools.product(range(3), range(len(coverage.SIZES))):
         assert shares[interval, size] == pytest.approx(0.955, abs=0.04)
+
+
+@pytest.mark.parametrize("tasks", [[[0, 1], [0, 2, 3, 4]], [[0, 2, 3, 4], [0, 1]]])
+def test_the_names_of_tasks_do_not_break_ties_in_the_iqm(tasks):
+    # The zeros weigh 1/8 and 1/4. Only the lighter is dropped, and so are 3 and 4.
+    assert aggregate_scores(tidy(a=tasks), "score", resamples=1).value[2] == pytest.approx(0.8)
+
+
+def test_runs_that_never_differ_get_a_warning():
+    with pytest.warns(UserWarning, match="same score in all runs of each task"):
+        result = aggregate_scores(tidy(a=[[0] * 10, [1] * 10]), "score", resamples=1_000)
+    assert result.loc[0, ["value", "low", "high"]].tolist() == [0.5, 0.5, 0.5]
