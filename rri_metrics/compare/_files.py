@@ -22,6 +22,10 @@ _PIECE = 2**24
 _NOT_TABLES = {
     b"PK\x03\x04": "an Excel workbook or a zip archive",
     b"\xd0\xcf\x11\xe0": "an Excel workbook",
+    b"ARROW1": "an Arrow or Feather file",
+    b"BZh9": "compressed with bzip2",
+    b"\xfd7zXZ": "compressed with xz",
+    b"\x28\xb5\x2f\xfd": "compressed with Zstandard",
     b"SQLite format": "an SQLite database",
     b"\x80\x04": "a pickle",
     b"\x80\x05": "a pickle",
@@ -45,8 +49,6 @@ def read_files(
 ) -> pd.DataFrame:
     """The `labels` columns, as text, and the `score` column of all files."""
     names = [*labels, score]
-    if len(set(names)) < len(names):
-        raise ValueError(f"Expected each option to name another column, got {some(names)}.")
     _check_paths(paths)
     columns = [Labels(name) for name in labels]
     codes, values = array("i"), array("d")

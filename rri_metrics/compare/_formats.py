@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
 from itertools import chain, islice
 from operator import itemgetter
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from rri_metrics._extras import needs_extra
 from rri_metrics.compare._cells import BadFile, trim
@@ -43,8 +43,8 @@ def text_source(lines: Iterator[str], size: int, names: Sequence[str]) -> Source
     # The limit guards memory, and the file is in memory already.
     csv.field_size_limit(2**31 - 1)
     readings = (
-        (number, separator, next(csv.reader([line], delimiter=separator, skipinitialspace=True)))
-        for number, line in enumerate(head, 1)
+        _reading(head, start, separator)
+        for start in range(len(head))
         for separator in (declared[1] if declared else ",;\t|")
     )
     number, separator, header = max(readings, key=lambda reading: _resemblance(reading[2], names))
@@ -60,21 +60,52 @@ def parquet_source(data: bytes, names: Sequence[str]) -> Source:
         import pyarrow as pa
         import pyarrow.parquet as pq
 
-    def rows() -> Iterator[Sequence[str]]:
+    def column(name: str) -> Iterator[str]:
+        if name in ranges:
+            return map(str, ranges[name])
+        batches = file.iter_batches(columns=[name], use_threads=False)
+        return (_cell(value, name) for batch in batches for value in batch[name].to_pylist())
+
+    def rows() -> Rows:
         try:
-            for batch in file.iter_batches(columns=wanted, use_threads=False):
-                columns = [[_cell(v, name) for v in batch[name].to_pylist()] for name in wanted]
-                yield from zip(*columns, strict=True)
-        except (pa.ArrowException, OSError, UnicodeError) as error:
+            # Damage can cut a column short without an error from Arrow.
+            cells = zip(*map(column, wanted), strict=True)
+            yield from zip(range(1, size + 1), cells, strict=True)
+        except (pa.ArrowException, OSError, ValueError) as error:
             raise BadFile(f"it is a damaged Parquet file: {error}") from None
 
     try:
         file = pq.ParquetFile(pa.BufferReader(data))
-        header = file.schema_arrow.names
+        stored, size = file.schema_arrow.names, file.metadata.num_rows
     except (pa.ArrowException, OSError, UnicodeError) as error:
         raise BadFile(f"it is a cut or damaged Parquet file: {error}") from None
+    ranges = _range_index(file.schema_arrow, size)
+    header = [*stored, *ranges]
     wanted = [header[position] for position in _positions(header, names)]
-    return Source(enumerate(rows(), 1), file.metadata.num_rows, place="row")
+    return Source(rows(), size, place="row")
+
+
+def _range_index(schema: Any, size: int) -> dict[str, range]:
+    """Of an evenly spaced index, pandas saves no column: only its name and range."""
+    try:
+        (index,) = schema.pandas_metadata["index_columns"]
+        name, values = index["name"], range(index["start"], index["stop"], index["step"])
+    except (LookupError, TypeError, ValueError):
+        return {}
+    # Tools that filter rows keep that description as it was.
+    fits = isinstance(name, str) and name not in schema.names and len(values) == size
+    return {name: values} if fits else {}
+
+
+def _reading(head: list[str], start: int, separator: str) -> tuple[int, str, list[str]]:
+    """The row after `start` lines: the number of its last line, `separator`, and its cells."""
+    reader = csv.reader(head[start:], delimiter=separator, skipinitialspace=True, strict=True)
+    try:
+        cells = next(reader)
+    except csv.Error:  # A title may hold a stray quote, which must not swallow the header.
+        reader = csv.reader([head[start]], delimiter=separator, skipinitialspace=True)
+        cells = next(reader)
+    return start + reader.line_num, separator, cells
 
 
 def _delimited_rows(
@@ -83,24 +114,37 @@ def _delimited_rows(
     width = max(index for index, name in enumerate(header, 1) if trim(name))
     pick, last = itemgetter(*positions), positions[-1]
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
-    following = above + 1
+    following, first_line, first_length = above + 1, 0, 0
     try:
         for cells in reader:
             line, following = following, above + reader.line_num + 1
             if not "".join(cells).strip():
                 continue
-            if len(cells) != width and (len(cells) < width or "".join(cells[width:]).strip()):
-                hint = " A cell that holds the separator needs quotes." * (len(cells) > width)
-                raise BadFile(
-                    f"expected {width} cells, as in the header, got "
-                    f"{len(cells)}: {some(cells, 8)}.{hint}",
-                    line,
-                )
             # Files that were joined end to end repeat their header.
-            if cells[last] != header[last] or list(map(trim, cells)) != list(map(trim, header)):
-                yield line, pick(cells)
+            if cells[last : last + 1] == [header[last]] and _bare(cells) == _bare(header):
+                continue
+            if len(cells) != width and (len(cells) < width or "".join(cells[width:]).strip()):
+                raise _miscounted(cells, line, width, "the header")
+            # All rows may end in a spare separator. If only some do, their cells may have shifted.
+            if len(cells) != first_length:
+                if not first_line:
+                    first_line, first_length = line, len(cells)
+                elif max(len(cells), first_length) > len(header):
+                    raise _miscounted(cells, line, first_length, f"line {first_line}")
+            yield line, pick(cells)
     except csv.Error as error:
         raise BadFile(f"a quote is misplaced or never closed ({error}).", following) from None
+
+
+def _bare(cells: list[str]) -> list[str]:
+    # Behind a byte order mark, the reader takes quotes for text.
+    return [trim(cell).strip('"') for cell in cells]
+
+
+def _miscounted(cells: list[str], line: int, count: int, like: str) -> BadFile:
+    hint = " A cell that holds the separator needs quotes." * (len(cells) > count)
+    got = f"{len(cells)}: {some(cells, 8)}.{hint}"
+    return BadFile(f"expected {count} cells, as in {like}, got {got}", line)
 
 
 def _json_rows(lines: Iterable[str], names: Sequence[str]) -> Rows:
@@ -139,6 +183,8 @@ def _json_rows(lines: Iterable[str], names: Sequence[str]) -> Rows:
 def _cell(value: object, key: str) -> str:
     if isinstance(value, list | dict):
         raise BadFile(f"expected one value, got a {type(value).__name__}.", column=key)
+    if isinstance(value, bytes):  # Some Parquet writers do not mark text as text.
+        return value.decode(errors="backslashreplace")
     return "" if value is None or value != value else str(value)
 
 
@@ -168,5 +214,7 @@ def _positions(header: Sequence[str], names: Sequence[str], line: int | None = N
                 f"{some(header, 30)}. See --help for the options that name columns.",
                 line,
             )
+        if found[0] in positions:
+            raise BadFile(f"expected each option to name another column, got {name!r} twice.")
         positions += found
     return positions

@@ -1,5 +1,7 @@
+import bz2
 import gzip
 import json
+import lzma
 import math
 import pickle
 import re
@@ -53,6 +55,10 @@ SAME = {
     "decomposed accents": CLEAN.replace("é", "e\u0301"),
     "pandas index": FRAME.to_csv(),
     "last column empty": CLEAN.replace("\n", ",\n"),
+    "spare separator after each row": CLEAN.replace("5\n", "5,\n"),
+    "wrapped header": FRAME.assign(**{"time\n(s)": 1}).iloc[:, ::-1].to_csv(index=False),
+    "stray quote above quotes": '"Results\n' + FRAME.to_csv(quoting=1),
+    "joined quoted files": "\ufeff".join(FRAME[i : i + 1].to_csv(quoting=1) for i in (0, 1)),
     "joined files": "policy,scene,rri\nNA,007,0.5\n\ufeffpolicy,scene,rri\ncafé,7,-1.25",
     "long cell": FRAME.assign(path="x\n" * 100_000).to_csv(index=False),
     "gzip": gzip.compress(CLEAN.encode()),
@@ -61,6 +67,7 @@ SAME = {
     '{"policy": "café", "scene": 7, "rri": -125e-2}',
     "json in UTF-16": JSON.encode("utf-16"),
     "parquet": FRAME.to_parquet(),
+    "parquet bytes": FRAME.assign(policy=FRAME["policy"].str.encode("utf-8")).to_parquet(),
     "parquet index": FRAME.astype({"policy": "category"}).set_index("scene").to_parquet(),
     **{name: CLEAN.encode(name) for name in ("utf-8-sig", "utf-16", "utf-16-be", "utf-32")},
 }
@@ -73,6 +80,29 @@ def test_same_rows(read, name):
 
 def test_each_file_has_its_own_format(read):
     assert read(SEMICOLONS, JSON) == ROWS * 2
+
+
+def test_a_parquet_index_that_is_saved_as_a_range(read):
+    frame = FRAME.drop(columns="scene").set_index(pd.RangeIndex(3, 7, 2, name="scene"))
+    assert read(frame.to_parquet()) == [["NA", "3", 0.5], ["café", "5", -1.25]]
+
+
+def test_a_miscount_in_parquet_loses_no_rows(read):
+    data = FRAME.to_parquet()
+    # In the footer, these bytes say 2 rows or values. One at a time, they say 1.
+    places = [match.start() for match in re.finditer(b"\x16\x04", data)]
+    assert places
+    for at in places:
+        try:
+            assert read(data[:at] + b"\x16\x02" + data[at + 2 :]) == ROWS
+        except ValueError as error:
+            assert "first: it is a damaged Parquet file" in str(error)
+
+
+def test_two_spellings_of_one_column(tmp_path):
+    (path := tmp_path / "scores.csv").write_text(CLEAN, encoding="utf-8")
+    with raises(ValueError, "each option to name another column, got 'SCENE' twice"):
+        _files.read_files([str(path)], ["policy", "scene"], "SCENE", None, print)
 
 
 def test_notes(read):
@@ -130,6 +160,9 @@ BAD = {
     ", line 4, column 'scene': expected a label": CLEAN + "Total,,3",
     ", line 4: expected 3 cells, as in the header, got 4": CLEAN + "a,b,0,5",
     ", line 4: expected 3 cells, as in the header, got 2": CLEAN + "a,b",
+    ", line 3: expected 4 cells, as in line 2, got 5": "policy,scene,rri,x\na,b,1,\na,c,0,5,",
+    ", line 3: expected 5 cells, as in line 2, got 4": "policy,scene,rri,x\na,c,0,5,\na,b,1,",
+    ", line 3, column 'rri': expected a number, got 'x'": 'policy,scene,rri,"a\nb"\na,b,x,1',
     ", line 2: a quote is misplaced or never closed": CLEAN.replace("NA", '"NA'),
     ", line 2: expected one column 'rri', got none among 'policy', 'scene', 'x'": (
         "Title\n" + CLEAN.replace("rri", "x")
@@ -149,6 +182,8 @@ BAD = {
     ", row 2, column 'scene': expected a label": FRAME.assign(scene=[1, math.nan]).to_parquet(),
     "cut or damaged Parquet": FRAME.to_parquet()[:-20],
     "compression is damaged": gzip.compress(CLEAN.encode())[:-9],
+    "it is compressed with bzip2": bz2.compress(CLEAN.encode()),
+    "it is compressed with xz": lzma.compress(CLEAN.encode()),
     "it is a pickle": pickle.dumps(ROWS),
     "Excel workbook": b"PK\x03\x04...",
     "not text in utf-16": CLEAN.encode("utf-16")[:-1],
