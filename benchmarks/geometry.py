@@ -104,15 +104,15 @@ def race(kind: str) -> list[str]:
     return [kind, *map(duration, seconds), f"{seconds[1] / seconds[0]:.1f}x", "10x"]
 
 
-def cost(scale: int) -> list[str]:
+def cost(kind: str, scale: int) -> list[str]:
     torch.set_num_threads(1)
+    offers = list(offered(kind, scale * POINTS))
     before = peak_megabytes()
     vertices, faces = mesh(scale * FACES)
-    first, candidates = views(0, 1, scale * POINTS), views(1, CANDIDATES, scale * POINTS)
     start = time.perf_counter()
-    list(incremental(vertices, faces, iter([first, *[candidates] * VIEWS])))
+    list(incremental(vertices, faces, iter(offers)))
     seconds, added = time.perf_counter() - start, peak_megabytes() - before
-    return [f"{scale * POINTS:,}", f"{len(faces):,}", duration(seconds), f"{added:.0f} MB"]
+    return [kind, f"{scale * POINTS:,}", f"{len(faces):,}", duration(seconds), f"{added:.0f} MB"]
 
 
 def main() -> None:
@@ -122,9 +122,9 @@ def main() -> None:
     spawn = multiprocessing.get_context("spawn")
     with ProcessPoolExecutor(1, spawn, max_tasks_per_child=1) as pool:
         print_table(
-            f"Greedy rollout of {VIEWS} views with {CANDIDATES} candidates, {SAME}",
-            ["points per candidate", "faces", "time", "added peak memory, with the inputs"],
-            pool.map(cost, [1, 10]),
+            f"Greedy rollout of {VIEWS} views with {CANDIDATES} candidates",
+            ["candidates", "points of each", "faces", "time", "peak memory beyond the points"],
+            pool.map(cost, [SAME, SAME, NEW, NEW], [1, 10, 1, 10]),
         )
     print_table(
         f"Greedy rollout with candidates of {POINTS:,} points on {FACES:,} faces",
