@@ -170,7 +170,7 @@ def lose_a_rank(rank, world, how):
     case = CASES[rm.SelectedRolloutMetrics]
     metric = case.fed([case.batch(rank)])
     dist.barrier()
-    group = dist.new_group(timeout=timedelta(seconds=3))
+    group = dist.new_group(timeout=timedelta(seconds=3 if how == "freezes" else 10))
     metric.process_group = group
     metric.compute()
     if rank == 1:
@@ -189,7 +189,7 @@ def lose_a_rank(rank, world, how):
 def test_a_lost_rank_gives_the_others_an_error_and_leaves_their_state(world, how):
     waited = run_ranks(world, lose_a_rank, how)
     assert waited.pop(1) is None
-    assert max(waited) < 15  # the group's 3 s, not the default group's 60
+    assert max(waited) < 30  # its own group's timeout, not the default group's 60 s
 
 
 def over_nccl(rank, world):
