@@ -76,6 +76,10 @@ class Database:
             finally:
                 self._connection.rollback()
 
+    @property
+    def in_transaction(self) -> bool:
+        return self._connection is not None and self._connection.in_transaction
+
     def execute(self, sql: str, *parameters: object) -> sqlite3.Cursor:
         assert self._connection is not None
         return self._connection.execute(sql, parameters)

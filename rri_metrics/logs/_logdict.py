@@ -9,11 +9,13 @@ import torch
 from torch import Tensor
 from torch.utils import _pytree as pytree
 
-from rri_metrics._inputs import as_tensor
+from rri_metrics._inputs import as_tensor, named_items
 from rri_metrics.logs._tidy import tidy_frame
 from rri_metrics.logs._trees import Tree, entries, entry_shape, map_leaves, named_leaves
 
 Axes: TypeAlias = dict[str, dict[str, Any]]
+# For each key, one tree of its `values` and its steps by axis. No axis can be called `values`.
+Records: TypeAlias = dict[str, dict[str, Tree]]
 
 
 class logdict(dict[str, Any]):
@@ -36,9 +38,8 @@ class logdict(dict[str, Any]):
     _axes: Axes
 
     def __init__(self, /, data: Mapping[str, Any] = MappingProxyType({}), **steps: Any) -> None:
-        if not isinstance(data, Mapping) or not all(isinstance(key, str) for key in data):
-            raise ValueError(f"Expected a mapping with strings as keys, got {data!r:.80}.")
-        super().__init__({key: map_leaves(partial(as_tensor, key), data[key]) for key in data})
+        items = named_items("data", data)
+        super().__init__({key: map_leaves(partial(as_tensor, key), tree) for key, tree in items})
         lengths = {key: entries(key, value) for key, value in self.items()}
         if isinstance(data, logdict):
             steps = {**data.steps, **steps}
@@ -105,8 +106,8 @@ class logdict(dict[str, Any]):
         if not isinstance(other, logdict):
             return NotImplemented
         joined = Concatenation()
-        joined.append(self)
-        joined.append(other)
+        for logs in self, other:
+            joined.append(logs._records())
         return joined.result()
 
     def __or__(self, other: object) -> "logdict":  # type: ignore[override]
@@ -120,9 +121,7 @@ class logdict(dict[str, Any]):
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, logdict):
             return NotImplemented
-        return self.keys() == other.keys() and all(
-            _equal(self._record(key), other._record(key)) for key in self
-        )
+        return _equal(self._records(), other._records())
 
     def __ne__(self, other: object) -> bool:
         return not self == other
@@ -192,10 +191,12 @@ class logdict(dict[str, Any]):
             for axis in self._axes.values():
                 axis.pop(key, None)
 
-    def _record(self, key: str) -> dict[str, Tree]:
-        """The values and steps of one key, as one tree. No axis can be called `values`."""
-        steps = {name: axis[key] for name, axis in self._axes.items() if key in axis}
-        return {"values": self[key], **steps}
+    def _records(self) -> Records:
+        records = {key: {"values": value} for key, value in self.items()}
+        for name, axis in self._axes.items():
+            for key, steps in axis.items():
+                records[key][name] = steps
+        return records
 
     def _map(self, function: Callable[[Tensor], Tensor]) -> "logdict":
         return assemble(*map_leaves(function, (self, self._axes)))
@@ -216,36 +217,41 @@ def assemble(data: Mapping[str, Any], axes: Axes) -> logdict:
 
 
 class Concatenation:
-    """The sum of many logdicts, in linear time: tensors are joined once, at the end."""
+    """The sum of many records, in linear time: tensors are joined once, at the end."""
 
     def __init__(self) -> None:
         self._records: dict[str, list[Tree]] = {}
         self._shapes: dict[str, Tree] = {}
-        self._axes: Axes = {}
 
-    def append(self, logs: logdict) -> None:
-        """Add `logs`, or raise and add nothing."""
-        records = {key: logs._record(key) for key in logs}
+    def append(self, records: Records) -> None:
+        """Add `records`, or raise and add nothing."""
         shapes = entry_shape(records)
         for key, shape in shapes.items():
-            if self._shapes.get(key, shape) != shape:
+            if key not in self._shapes:
+                # Later records of this key must have the same shapes, so they need no such check.
+                entries(key, records[key]["values"])
+                for name in shape.keys() - {"values"}:
+                    _check_axis_name(name)
+            elif self._shapes[key] != shape:
                 raise ValueError(
                     f"Expected `{key}` to keep its step axes, structure and trailing shapes "
                     f"{self._shapes[key]}, got {shape}."
                 )
         self._shapes |= shapes
-        self._axes |= {name: {} for name in logs._axes}
         for key, record in records.items():
             self._records.setdefault(key, []).append(record)
 
     def result(self) -> logdict:
-        logs = assemble({}, self._axes)
-        for key, records in self._records.items():
-            steps = map_leaves(lambda *parts: _join(parts), *records)
-            dict.update(logs, {key: steps.pop("values")})
-            for name, joined in steps.items():
-                logs._axes[name][key] = joined
-        return logs
+        """A logdict that shares no memory with the records."""
+        data = {}
+        axes: Axes = {}
+        with torch.autocast("cpu", enabled=False):  # it refuses to join the other half type
+            for key, records in self._records.items():
+                steps = map_leaves(_join, *records)
+                data[key] = steps.pop("values")
+                for name, joined in steps.items():
+                    axes.setdefault(name, {})[key] = joined
+        return assemble(data, axes)
 
 
 class _Slicer:
@@ -266,9 +272,13 @@ class _Slicer:
         return self._map_tensors(lambda x: x[flat])
 
 
-def _checked_axis(name: str, axis: object, lengths: Mapping[str, int]) -> dict[str, Tensor]:
+def _check_axis_name(name: str) -> None:
     if name.startswith("_") or hasattr(logdict, name):
         raise ValueError(f"Expected a step axis not named like an attribute, got `{name}`.")
+
+
+def _checked_axis(name: str, axis: object, lengths: Mapping[str, int]) -> dict[str, Tensor]:
+    _check_axis_name(name)
     if not isinstance(axis, Mapping):
         raise ValueError(f"Expected `{name}` to map keys to steps, got {type(axis).__name__}.")
     checked = {key: as_tensor(name, steps) for key, steps in axis.items()}
@@ -283,10 +293,13 @@ def _checked_axis(name: str, axis: object, lengths: Mapping[str, int]) -> dict[s
     return checked
 
 
-def _join(parts: tuple[Tensor, ...]) -> Tensor:
-    # Torch would round integers to the other side's float type, be it half precision.
-    mixed = len({dtype.is_floating_point for dtype in {part.dtype for part in parts}}) > 1
-    return torch.cat([part.to(parts[0].device, torch.float64 if mixed else None) for part in parts])
+def _join(*parts: Tensor) -> Tensor:
+    dtype, *others = dtypes = {part.dtype for part in parts}
+    if others:  # Torch would round integers to half precision, and refuses unsigned ones.
+        needs_float = any(each.is_floating_point or each is torch.uint64 for each in dtypes)
+        dtype = torch.float64 if needs_float else torch.int64
+    device = parts[0].device
+    return torch.cat([part.to(device, dtype) for part in parts])
 
 
 def _time_mean(x: Tensor) -> Tensor:

@@ -116,16 +116,16 @@ def _in_order(series: Series, episodes: tuple[int, int]) -> tuple[Points, dict[s
     if key.scale == EPISODE or rules.episodic:
         axes["episode"] = points.episode
     if counts_steps(key.scale, rules):
-        axes["env_step"] = _count_within(points.episode, first=int(rules.from_one))
+        axes["env_step"] = _count_within(points.episode, int(rules.from_one), out=points.minor)
     elif rules.own_numbering:
         axes["env_step"] = points.minor
     return points, axes
 
 
-def _count_within(episodes: np.ndarray, first: int) -> np.ndarray:
+def _count_within(episodes: np.ndarray, first: int, out: np.ndarray) -> np.ndarray:
     """`first`, `first + 1` and so on, starting again wherever the episode changes."""
     starts = np.flatnonzero(changes(episodes)) + 1
-    increments = np.ones(len(episodes), np.int64)
-    increments[:1] = first
-    increments[starts] = 1 - np.diff(starts, prepend=0)
-    return np.cumsum(increments, out=increments)
+    out[:] = 1
+    out[:1] = first
+    out[starts] = 1 - np.diff(starts, prepend=0)
+    return np.cumsum(out, out=out)

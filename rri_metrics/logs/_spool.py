@@ -6,26 +6,20 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from threading import Lock
-from typing import Any, NamedTuple, ParamSpec, TypeAlias, TypeVar
+from typing import Any, ParamSpec, TypeAlias, TypeVar
 
 from torch import Tensor
 
-from rri_metrics._inputs import as_tensor
-from rri_metrics.logs._logdict import Concatenation, logdict
+from rri_metrics._inputs import as_tensor, named_items
+from rri_metrics.logs._logdict import Concatenation, Records, logdict
 from rri_metrics.logs._trees import map_leaves
 
 P = ParamSpec("P")
 R = TypeVar("R")
-Callback: TypeAlias = Callable[[logdict], object]
+# One function while its call lasts, and none for tasks that outlive the call.
+Listener: TypeAlias = list[Callable[[Records], None]]
 
-
-class _Listener(NamedTuple):
-    # One callback while the call lasts, and none for tasks that outlive it.
-    callbacks: list[Callback]
-    outer: Any
-
-
-_innermost: ContextVar[_Listener | None] = ContextVar("rri_metrics.logs", default=None)
+_listeners: ContextVar[tuple[Listener, ...]] = ContextVar("rri_metrics.logs", default=())
 
 
 def log(values: Mapping[str, Any], **steps: Any) -> None:
@@ -36,13 +30,11 @@ def log(values: Mapping[str, Any], **steps: Any) -> None:
             copied and detached.
         **steps: The position of this entry on each step axis, such as `step=3`.
     """
-    listener = _innermost.get()
-    while listener is not None:
-        for callback in listener.callbacks:
-            # What a callback logs goes further out, not back to itself.
-            with _listening(listener.outer):
-                callback(_record(values, steps))
-        listener = listener.outer
+    if listeners := _listeners.get():
+        records = _records(values, steps)
+        for listener in listeners:
+            for receive in listener:
+                receive(records)
 
 
 def spool(f: Callable[P, R]) -> Callable[P, tuple[R, logdict]]:
@@ -63,9 +55,9 @@ def spool(f: Callable[P, R]) -> Callable[P, tuple[R, logdict]]:
     def collecting() -> Iterator[Callable[[Any], Any]]:
         logs, lock = Concatenation(), Lock()  # `asyncio.to_thread` logs from other threads
 
-        def append(record: logdict) -> None:
+        def append(records: Records) -> None:
             with lock:
-                logs.append(record)
+                logs.append(records)
 
         with _calling(append):
             yield lambda result: (result, logs.result())
@@ -73,7 +65,7 @@ def spool(f: Callable[P, R]) -> Callable[P, tuple[R, logdict]]:
     return _around(f, collecting)
 
 
-def tap(f: Callable[P, R], callback: Callback) -> Callable[P, R]:
+def tap(f: Callable[P, R], callback: Callable[[logdict], object]) -> Callable[P, R]:
     """A function that calls `f` and hands each record to `callback` at once.
 
     A record is a `logdict` whose time axis has length 1. If `f` is an `async` function, so is
@@ -82,7 +74,15 @@ def tap(f: Callable[P, R], callback: Callback) -> Callable[P, R]:
 
     @contextmanager
     def forwarding() -> Iterator[Callable[[Any], Any]]:
-        with _calling(callback):
+        outer = _listeners.get()
+
+        def forward(records: Records) -> None:
+            logs = Concatenation()
+            logs.append(records)
+            with _listening(outer):  # what the callback logs does not come back to it
+                callback(logs.result())
+
+        with _calling(forward):
             yield lambda result: result
 
     return _around(f, forwarding)
@@ -100,7 +100,14 @@ def _around(
 
     def call(*args: Any, **kwargs: Any) -> Any:
         with scope() as finish:
-            return finish(f(*args, **kwargs))
+            result = f(*args, **kwargs)
+            if inspect.iscoroutine(result) or inspect.isgenerator(result):
+                result.close()
+                raise ValueError(
+                    f"Expected `f` to do its work before it returns, got a {type(result).__name__} "
+                    "as its result. Wrap the function that awaits or consumes it."
+                )
+            return finish(result)
 
     async def call_async(*args: Any, **kwargs: Any) -> Any:
         with scope() as finish:
@@ -111,31 +118,34 @@ def _around(
 
 
 @contextmanager
-def _calling(callback: Callback) -> Iterator[None]:
-    listener = _Listener([callback], _innermost.get())
+def _calling(receive: Callable[[Records], None]) -> Iterator[None]:
+    listener = [receive]
     try:
-        with _listening(listener):
+        with _listening((listener, *_listeners.get())):
             yield
     finally:
-        listener.callbacks.clear()
+        listener.clear()
 
 
 @contextmanager
-def _listening(listener: _Listener | None) -> Iterator[None]:
-    token = _innermost.set(listener)
+def _listening(listeners: tuple[Listener, ...]) -> Iterator[None]:
+    token = _listeners.set(listeners)
     try:
         yield
     finally:
-        _innermost.reset(token)
+        _listeners.reset(token)
 
 
-def _record(values: Mapping[str, Any], steps: Mapping[str, Any]) -> logdict:
-    if not isinstance(values, Mapping):
-        raise ValueError(f"Expected `values` to be a mapping, got {type(values).__name__}.")
-    data = {key: map_leaves(functools.partial(_entry, key), values[key]) for key in values}
-    axes = {name: {key: _entry(name, step) for key in data} for name, step in steps.items()}
-    return logdict(data, **axes)
+def _records(values: Mapping[str, Any], steps: Mapping[str, Any]) -> Records:
+    axes = {name: _entry(name, step) for name, step in steps.items()}
+    return {
+        key: {"values": map_leaves(functools.partial(_entry, key), value), **axes}
+        for key, value in named_items("values", values)
+    }
 
 
-def _entry(name: Any, value: object) -> Tensor:
-    return as_tensor(name, value).detach()[None].clone()
+def _entry(name: str, value: object) -> Tensor:
+    """A copy of `value` with a time axis of length 1."""
+    if isinstance(value, int | float):
+        return as_tensor(name, [value])  # three tensor operations fewer
+    return as_tensor(name, value).detach().unsqueeze(0).clone()

@@ -2,7 +2,7 @@
 
 import os
 import weakref
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from threading import RLock
 
@@ -19,6 +19,7 @@ class Store:
         self.database = database
         self.lock = RLock()
         self._closed = False
+        self._changing_queue = False
         self.drop_queue()
         _stores.add(self)
 
@@ -27,17 +28,7 @@ class Store:
 
     def add(self, keys: Sequence[PlainKey], rules: Rules, points: Points) -> None:
         """Store all points, of one key or of one each, or raise and store none."""
-        with self.lock:
-            self._check_open()
-            if not points.size:
-                return
-            call = self._queue.prepare(keys, rules, points)
-            if self._queue.can_hold(call):
-                self._queue.push(call)
-            elif call.is_beyond:
-                self._commit([*self._queue.calls, call])
-            else:
-                self._commit(self._queue.calls, doubtful=[call])
+        self._change_queue(lambda: self._add(keys, rules, points))
 
     def apply(self, writes: Sequence[Write], digest: str) -> list[Write]:
         """Inside `flushed`, store what is new in a message, and return the duplicates."""
@@ -56,10 +47,7 @@ class Store:
         return duplicates
 
     def flush(self) -> None:
-        with self.lock:
-            if self._queue.calls:
-                self._commit(self._queue.calls)
-            self.drop_queue()
+        self._change_queue(self._flush)
 
     def close(self) -> None:
         with self.lock:
@@ -72,6 +60,7 @@ class Store:
         """The database as it is, without the queue."""
         with self.lock:
             self._check_open()
+            _refuse_reentry(self.database.in_transaction)
             with self.database.transaction(write=write):
                 yield self.database
 
@@ -82,6 +71,33 @@ class Store:
             self.flush()
             with self.transaction(write=write) as database:
                 yield database
+
+    def _change_queue(self, change: Callable[[], None]) -> None:
+        # No context manager: Ctrl-C within its own code would leave the flag set.
+        with self.lock:
+            _refuse_reentry(self._changing_queue or self.database.in_transaction)
+            try:
+                self._changing_queue = True
+                change()
+            finally:
+                self._changing_queue = False
+
+    def _add(self, keys: Sequence[PlainKey], rules: Rules, points: Points) -> None:
+        self._check_open()
+        if not points.size:
+            return
+        call = self._queue.prepare(keys, rules, points)
+        if self._queue.can_hold(call):
+            self._queue.push(call)
+        elif call.is_beyond:
+            self._commit([*self._queue.calls, call])
+        else:
+            self._commit(self._queue.calls, doubtful=[call])
+
+    def _flush(self) -> None:
+        if self._queue.calls:
+            self._commit(self._queue.calls)
+        self.drop_queue()
 
     def _check_open(self) -> None:
         if self._closed:
@@ -129,6 +145,15 @@ class Store:
         except Refused as refusal:
             return refusal
         return None
+
+
+def _refuse_reentry(is_busy: bool) -> None:
+    """The lock keeps other threads out, but not a signal handler."""
+    if is_busy:
+        raise RuntimeError(
+            "Cannot use an RLRun in the middle of one of its own calls. In a signal handler, set "
+            "a flag or call `sys.exit()` instead."
+        )
 
 
 def _save_logged(series: Series) -> None:

@@ -4,10 +4,10 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from rri_metrics._extras import needs_extra
+from rri_metrics._inputs import as_operand
 from rri_metrics.logs._trees import Tree, named_leaves
 
 
@@ -43,5 +43,5 @@ def _per_number(axis: str, steps: Tensor, name: str, leaf: Tensor) -> Tensor:
 
 
 def _column(tensor: Tensor) -> np.ndarray:
-    dtype = torch.float64 if tensor.is_floating_point() else torch.int64
-    return tensor.detach().cpu().to(dtype).flatten().numpy()
+    tensor = as_operand("logs", tensor.detach().cpu().flatten())
+    return (tensor.double() if tensor.is_floating_point() else tensor.long()).numpy()

@@ -9,7 +9,7 @@ Tree: TypeAlias = Any
 def map_leaves(function: Callable[..., object], tree: Tree, *others: Tree) -> Tree:
     """`function` of the matching leaves of trees that have one structure."""
     if isinstance(tree, Mapping):
-        return {key: map_leaves(function, tree[key], *(o[key] for o in others)) for key in tree}
+        return {key: map_leaves(function, tree[key], *[o[key] for o in others]) for key in tree}
     if isinstance(tree, tuple):
         parts = [map_leaves(function, *group) for group in zip(tree, *others, strict=True)]
         return tree._make(parts) if hasattr(tree, "_make") else tuple(parts)
@@ -42,4 +42,4 @@ def entries(name: str, tree: Tree) -> int:
 
 def entry_shape(tree: Tree) -> Tree:
     """What must agree for trees to be joined: their structure and their trailing shapes."""
-    return map_leaves(lambda leaf: list(leaf.shape[1:]), tree)
+    return map_leaves(lambda leaf: list(leaf.shape)[1:], tree)

@@ -5,6 +5,7 @@ import os
 import random
 import resource
 import shutil
+import signal
 import sqlite3
 import sys
 import tempfile
@@ -98,6 +99,33 @@ def test_a_run_that_is_never_closed_flushes_when_it_is_collected(path):
     gc.collect()
     with RLRun(path) as run:
         assert values(run) == [1.0]
+
+
+def log_under_a_flushing_signal_handler(pipe):
+    def flush(*_):
+        try:
+            run.flush()
+        except RuntimeError as error:
+            refusals.append(str(error))
+        signal.setitimer(signal.ITIMER_REAL, 0.0003)
+
+    run, refusals, count = RLRun(), [], 0
+    signal.signal(signal.SIGALRM, flush)
+    flush()
+    with unchecked():
+        while len(refusals) < 200:
+            run.log_env_steps("x", count, env=0, rl_step=0)
+            run.env_attributes(0)
+            count += 1
+    signal.signal(signal.SIGALRM, signal.SIG_IGN)
+    pipe.send((count, values(run), refusals[0]))
+
+
+def test_a_signal_handler_cannot_cut_into_a_call():
+    with started(log_under_a_flushing_signal_handler) as receive:
+        count, stored, refusal = receive()
+    assert stored == list(range(count))
+    assert "signal handler" in refusal
 
 
 def test_frequent_flushes_do_not_make_tiny_chunks(path):

@@ -49,7 +49,7 @@ def test_values_and_steps_are_read_by_key():
         ({"a": ([1], [1, 2])}, {}, "one length"),
         ({"a": {}}, {}, "one length"),
         ({"a": ["x"]}, {}, "real numbers"),
-        ({0: [1]}, {}, "strings as keys"),
+        ({0: [1]}, {}, "map names to values"),
         *(({}, {name: {}}, "named like") for name in ["keys", "slice", "steps", "_axes"]),
     ],
 )
@@ -78,6 +78,20 @@ def test_add_matches_nested_values_by_name():
     left = logdict({"a": {"x": [1], "y": Pair([2], [3])}})
     right = logdict({"a": {"y": Pair([5], [6]), "x": [4]}})
     assert lists(left + right) == {"a": {"x": [1, 4], "y": Pair([2, 5], [3, 6])}}
+
+
+def test_add_joins_any_types_also_under_autocast():
+    half, unsigned = torch.ones(1).half(), np.array([2**32 - 1], np.uint32)
+    with torch.autocast("cpu"):
+        total = logdict({"a": half, "b": unsigned}) + logdict({"a": half, "b": [-1]})
+    assert lists(total) == {"a": [1, 1], "b": [2**32 - 1, -1]}
+    assert (total["a"].dtype, total["b"].dtype) == (torch.float16, torch.int64)
+
+
+def test_large_unsigned_integers_do_not_turn_negative():
+    logs = logdict({"a": np.array([2**63], np.uint64)})
+    assert logs.to_frame()["value"].tolist() == [2**63]
+    assert (logs + logdict({"a": [-1]}))["a"].tolist() == [2**63, -1]
 
 
 def test_add_does_not_round_integers_to_the_floats_beside_them():

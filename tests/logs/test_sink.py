@@ -12,8 +12,8 @@ import torch.distributed as dist
 from hypothesis import given
 from hypothesis import strategies as st
 
+from rri_metrics.logs import ConsoleSink, JsonlSink, TensorBoardSink
 from rri_metrics.logs._sink_histogram import histogram
-from rri_metrics.logs._sinks import ConsoleSink, JsonlSink, TensorBoardSink
 from tests.support import STORED, raises, run_python, run_ranks
 
 
@@ -177,7 +177,7 @@ def test_spawned_ranks(tmp_path):
 
 TORCHRUN = """
 import torch.distributed as dist
-from rri_metrics.logs._sinks import ConsoleSink
+from rri_metrics.logs import ConsoleSink
 
 ConsoleSink().write_config({"group": "not yet"})
 dist.init_process_group("gloo")

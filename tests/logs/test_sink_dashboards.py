@@ -12,7 +12,7 @@ import torch
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 from torch.utils.tensorboard import SummaryWriter
 
-from rri_metrics.logs._sinks import MlflowSink, TensorBoardSink, WandbSink
+from rri_metrics.logs import MlflowSink, TensorBoardSink, WandbSink
 from tests.support import raises
 
 NOWHERE = "http://127.0.0.1:9"

@@ -3,6 +3,7 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
+import pytest
 import torch
 
 from rri_metrics.logs import log, logdict, spool, tap
@@ -146,6 +147,32 @@ def test_generators_are_refused():
 
     with raises(ValueError, "got a generator"):
         spool(generator)
+
+
+def test_work_that_would_run_after_the_call_is_refused():
+    async def work():
+        log({"x": 1})
+
+    with raises(ValueError, "got a coroutine"):
+        tap(lambda: work(), print)()
+    with raises(ValueError, "got a generator"):
+        spool(lambda: (log({"x": x}) for x in range(2)))()
+
+
+@pytest.mark.parametrize("wrap", [spool, lambda f: tap(f, print)])
+@pytest.mark.parametrize(
+    ("values", "steps", "message"),
+    [
+        ([1], {}, "map names to values"),
+        ({0: 1}, {}, "map names to values"),
+        ({"a": {}}, {"step": 0}, "to hold tensors"),
+        ({"a": "text"}, {}, "real numbers"),
+        *(({"a": 1}, {name: 0}, "named like") for name in ["data", "keys", "_step"]),
+    ],
+)
+def test_bad_records(wrap, values, steps, message):
+    with raises(ValueError, message):
+        wrap(lambda: log(values, **steps))()
 
 
 def test_tensors_are_joined_once(monkeypatch):
