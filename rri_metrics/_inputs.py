@@ -20,14 +20,31 @@ def as_tensor(name: str, value: object) -> Tensor:
         if value.is_complex() or value.layout is not torch.strided:
             raise ValueError(f"Expected `{name}` to be real and dense, got {value.type()}.")
         return value
-    if isinstance(value, list | tuple) and value and isinstance(value[0], Tensor):
-        # NumPy would drop their gradients and wait for their device.
-        parts = [as_tensor(name, part) for part in value]
-        if any(part.shape != parts[0].shape for part in parts):
-            raise ValueError(f"Expected the items of `{name}` to have one shape, got several.")
-        with torch.autocast("cpu", enabled=False):  # it refuses to stack the other half type
-            return torch.stack([move(part, parts[0].device) for part in parts])
-    return torch.from_numpy(as_array(name, value))
+    if not isinstance(value, list | tuple) or not _holds_tensors(value):
+        return torch.from_numpy(as_array(name, value))
+    # NumPy would drop their gradients and wait for their device.
+    parts = [as_tensor(name, part) for part in value]
+    if any(part.shape != parts[0].shape for part in parts):
+        raise ValueError(f"Expected the items of `{name}` to have one shape, got several.")
+    device = next((part.device for part in parts if not part.is_cpu), parts[0].device)
+    with torch.autocast("cpu", enabled=False):  # it refuses to stack the other half type
+        return torch.stack(of_one_dtype([move(part, device) for part in parts]))
+
+
+def _holds_tensors(items: Sequence[Any]) -> bool:
+    types = set(map(type, items))
+    if any(issubclass(own, Tensor) for own in types):
+        return True
+    nested = types & {list, tuple}
+    return bool(nested) and any(_holds_tensors(item) for item in items if type(item) in nested)
+
+
+def of_one_dtype(tensors: list[Tensor]) -> list[Tensor]:
+    """Mixed types in 64 bits. Torch itself would round integers to the narrowest float."""
+    if len({tensor.dtype for tensor in tensors}) == 1:
+        return tensors
+    wide = torch.float64 if any(map(torch.is_floating_point, tensors)) else torch.int64
+    return [tensor.to(wide) for tensor in tensors]
 
 
 def as_array(name: str, value: object) -> np.ndarray:

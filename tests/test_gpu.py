@@ -26,7 +26,7 @@ def test_geometry_answers_on_the_device_of_its_input():
     error = surface.error(cuda([[0.25, 0.25, 2.0]]))
     assert (error.accuracy.is_cuda, error.accuracy.item()) == (True, pytest.approx(4))
     reconstruction = Reconstruction(surface, cuda([[0.25, 0.25, 2.0]]))
-    assert reconstruction.score([cuda([[0.25, 0.25, 0.0]])]).rri.is_cuda
+    assert reconstruction.score([cuda([[0.25, 0.25, 0.0]]), []]).rri.is_cuda
     assert reconstruction.errors.is_cuda
 
 

@@ -28,8 +28,8 @@ class Accumulator(ABC):
         """What a process keeps between updates."""
         return self
 
-    def without_samples(self) -> Self:
-        """What `compute()` needs of other ranks."""
+    def reported(self, samples: bool) -> Self:
+        """What a process adds to a result, which may have no use for raw samples."""
         return self
 
 
@@ -43,8 +43,8 @@ class Bundle(Accumulator):
     def trimmed(self) -> Self:
         return self._each(lambda _, part: part.trimmed())
 
-    def without_samples(self) -> Self:
-        return self._each(lambda _, part: part.without_samples())
+    def reported(self, samples: bool) -> Self:
+        return self._each(lambda _, part: part.reported(samples))
 
     def _each(self, change: Callable[[str, Any], Any]) -> Self:
         return type(self)(**{name: change(name, part) for name, part in vars(self).items()})

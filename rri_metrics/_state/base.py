@@ -12,6 +12,7 @@ from typing import Any, ClassVar, Generic, TypeVar, cast
 
 import torch
 from torch import Tensor
+from torch.utils._pytree import tree_map_only
 from torchmetrics import Metric
 from torchmetrics.utilities.exceptions import TorchMetricsUserError
 
@@ -23,7 +24,7 @@ from rri_metrics._state.config import check_config
 from rri_metrics._state.moments import Moments
 from rri_metrics._state.packing import as_tuples, pack, rebuild, unpack
 from rri_metrics._state.staging import Queue
-from rri_metrics._state.sync import gather_bytes, global_rank, is_member
+from rri_metrics._state.sync import first_rank, gather_bytes, global_rank, is_member
 from rri_metrics._typing import Self
 
 _A = TypeVar("_A", bound=Accumulator)
@@ -38,15 +39,21 @@ def eager(method: _F) -> _F:
     return cast(_F, torch.compiler.disable(method))  # type: ignore[no-untyped-call]
 
 
-def synced(method: _F, *, samples: bool = False) -> _F:
-    """Make a method read the state of all ranks, as `compute` does. Raw samples only on request."""
+def synced(method: _F) -> _F:
+    """Make a method read the state of all ranks, as `compute` does."""
 
     @functools.wraps(method)
     def on_all_ranks(self: "MergeableMetric[Any]", *args: Any, **kwargs: Any) -> Any:
-        with self._reading(samples):
+        with self._reading(method):
             return method(self, *args, **kwargs)
 
     return eager(cast(_F, on_all_ranks))
+
+
+def ignores_samples(method: _F) -> _F:
+    """Mark `compute` or a synced method, so that no windows are sent for it."""
+    vars(method)["ignores_samples"] = True
+    return method
 
 
 class MergeableMetric(Metric, Generic[_A]):
@@ -101,9 +108,9 @@ class MergeableMetric(Metric, Generic[_A]):
     def _merged(self, *parts: _A) -> _A:
         return parts[0].merge(*parts[1:])
 
-    def _reported(self) -> _A:
+    def _reported(self, samples: bool = True) -> _A:
         """What this rank adds to a result."""
-        return self._state
+        return self._state.reported(samples)
 
     def _saved_local(self) -> Any:
         return self._local
@@ -126,8 +133,11 @@ class MergeableMetric(Metric, Generic[_A]):
         if queue.load >= 1 and queue.copies:
             self._fold()
 
-    def _staged_as_before(self, *batch: Any) -> bool:
-        """`_stage` unchecked arguments, if they have just the form of batches staged before."""
+    def _stage_if_familiar(self, *batch: Any) -> bool:
+        """Stage unchecked arguments, given in `_stage`'s order, if many just like them came before.
+
+        Those passed the checks, so these would too. Returns whether they were staged.
+        """
         queue = self._queue
         if not queue.add_to_tray(None, batch):
             return False
@@ -147,11 +157,13 @@ class MergeableMetric(Metric, Generic[_A]):
                 parts = (self._measure(label, *batch) for label, batch in joined)
                 while some := list(itertools.islice(parts, _PARTS_PER_MERGE)):
                     self._absorb(*some)
-            self._queue.clear()
+            self._queue.drop()
 
     def _absorb(self, *parts: _A) -> None:
-        held = () if self._held is self._empty else (self._held,)
-        vars(self)["_held"] = self._merged(*held, *parts).trimmed()
+        vars(self)["_held"] = self._extended(self._held, *parts)
+
+    def _extended(self, state: _A, *parts: _A) -> _A:
+        return self._merged(*(parts if state is self._empty else (state, *parts))).trimmed()
 
     @property
     def _state(self) -> _A:
@@ -173,24 +185,24 @@ class MergeableMetric(Metric, Generic[_A]):
     @eager
     def forward(self, *args: Any, **kwargs: Any) -> Any:
         """Like `update`, and returns what `compute` would give for this batch alone."""
-        self._fold()
-        with self._restoring("_local", "_update_count", always=False):
-            with self._restoring("_held", "_queue", "_is_synced"):
-                vars(self).update(_held=self._empty, _queue=Queue(copies=False))
-                # Within the exchange, so that one rank's bad batch does not hang the others.
-                measured = functools.partial(self._updated, args, kwargs)
-                shown = self._gathered(measured) if self.dist_sync_on_step else measured()
-                batch = self._held
-                vars(self).update(_held=shown, _is_synced=True)
-                result = self.compute()
-            batch, local = map_tensors(lambda x: x.detach().clone(), (batch, self._local))
-            vars(self)["_local"] = local
-            self._absorb(batch)
+        before, after = self._state, dict[str, Any]()
+        measured = functools.partial(self._measure_alone, args, kwargs, before, after)
+        with self._restoring("_held", "_local", "_queue", "_is_synced", "_update_count"):
+            # All that can fail is within the exchange, so one rank's bad batch hangs no other.
+            batch = self._gathered(measured) if self.dist_sync_on_step else measured()
+            vars(self).update(_held=batch, _is_synced=True)
+            result = self.compute()
+        vars(self).update(after)
         return result
 
-    def _updated(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> _A:
+    def _measure_alone(self, args: Any, kwargs: Any, before: _A, after: dict[str, Any]) -> _A:
+        """The accumulator of one batch, with gradients. `after` gets the attributes to keep."""
+        vars(self).update(_held=self._empty, _queue=Queue(copies=False))
         self.update(*args, **kwargs)
-        return self._state
+        batch, local = map_tensors(lambda x: x.detach().clone(), (self._state, self._local))
+        held = self._extended(before, batch)
+        after.update(_held=held, _local=local, _update_count=self._update_count)
+        return self._held.reported(samples=True)
 
     def merge_state(self, incoming_state: dict[str, Any] | Metric) -> None:
         """Add the data of another metric of the same configuration, or of its `metric_state`."""
@@ -212,7 +224,9 @@ class MergeableMetric(Metric, Generic[_A]):
     @eager
     def reset(self) -> None:
         """Forget all data."""
-        self._fold()  # queued batches may still advance `_local`
+        if self._local:  # which queued batches still advance
+            self._fold()
+        self._queue.drop()
         self._held, self._unsynced = self._empty, None
         self._update_count, self._is_synced = 0, False
 
@@ -228,8 +242,9 @@ class MergeableMetric(Metric, Generic[_A]):
         # Never cached: a rank with a cached result would skip the collective and hang the others.
         @functools.wraps(compute)
         def on_all_ranks(*args: Any, **kwargs: Any) -> Any:
-            with self._reading(samples=False):
-                return compute(*args, **kwargs)
+            with self._reading(compute):
+                result = compute(*args, **kwargs)
+            return tree_map_only(Tensor, Tensor.clone, result)  # the caller may write to it
 
         return eager(on_all_ranks)
 
@@ -273,10 +288,8 @@ class MergeableMetric(Metric, Generic[_A]):
             self.unsync(should_sync and should_unsync and self._is_synced)
 
     @contextmanager
-    def _reading(self, samples: bool) -> Iterator[None]:
-        def own() -> _A:
-            return self._reported() if samples else self._reported().without_samples()
-
+    def _reading(self, method: Callable[..., Any]) -> Iterator[None]:
+        own = functools.partial(self._reported, not hasattr(method, "ignores_samples"))
         if self._is_synced:
             yield
         else:
@@ -369,7 +382,9 @@ class MergeableMetric(Metric, Generic[_A]):
             self, destination=cast(Any, destination), prefix=prefix, keep_vars=keep_vars
         )
         if self._persistent["_packed"]:
-            packed = self._pack(rank=0 if self._is_synced else global_rank())
+            packed = self._pack(
+                rank=first_rank(self.process_group) if self._is_synced else global_rank()
+            )
             saved.update({prefix + name: x for name, x in checkpoint.entries(packed).items()})
         return saved
 

@@ -55,7 +55,8 @@ class Moments(Accumulator):
             samples = torch.stack([row.double() for row in samples])
         samples = samples.double()
         if samples.shape[1] == 0:
-            return cls.empty(keys, samples.device)
+            empty = cls.empty(keys, samples.device)  # with a graph, so that `backward` works
+            return cls(empty.keys, empty.table + samples.sum(1, keepdim=True))
         values = samples.detach()
         if mask is None and can_look_at(values) and math.isfinite(values.sum()):
             # Nothing to leave out, and `where` is slow on the CPU.

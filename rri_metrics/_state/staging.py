@@ -11,7 +11,7 @@ from typing import Any, TypeAlias
 import numpy as np
 import torch
 
-from rri_metrics._inputs import Array, move
+from rri_metrics._inputs import Array, move, of_one_dtype
 from rri_metrics._state.tray import SLOTS, Tray, form_of
 
 Batch: TypeAlias = Sequence[Array | None]
@@ -39,16 +39,20 @@ class Queue:
         self._run: Any = None  # the label and the form of the newest batches
         self._run_length = 0
         self._tray: Tray | None = None
-        self.clear()
+        self._tray_run: Any = None  # those of the batches that it takes
+        self._tray_share = 0.0
+        self.drop()
 
-    def clear(self) -> None:
-        """Forget what `joined` gave."""
+    def drop(self) -> None:
+        """Forget all batches."""
+        if self._tray:
+            self._tray.filled = 0
         self._groups: defaultdict[tuple[Any, ...], list[Batch]] = defaultdict(list)
         self.load = 0.0  # 1 is full
 
     def add(self, label: Hashable, batch: Batch, single: bool = False) -> None:
         """With `single`, the arrays are one row, and lack the first axis."""
-        if self.add_to_tray(label, batch):
+        if self._tray and self._tray.single == single and self.add_to_tray(label, batch):
             return
         self._empty_tray()
         rows = [x if x is None else x[None] for x in batch] if single else batch
@@ -120,8 +124,4 @@ def _join(column: Sequence[Any], device: torch.device) -> Any:
         else:
             joined = torch.cat(run) if len(run) > 1 else run[0]
         runs.append(move(joined, device))
-    if len({run.dtype for run in runs}) > 1:
-        # Torch would round large integers to float32.
-        wide = torch.float64 if any(run.is_floating_point() for run in runs) else torch.int64
-        runs = [run.to(wide) for run in runs]
-    return torch.cat(runs) if len(runs) > 1 else runs[0]
+    return torch.cat(of_one_dtype(runs)) if len(runs) > 1 else runs[0]

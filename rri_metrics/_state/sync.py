@@ -43,6 +43,11 @@ def global_rank() -> int:
     return dist.get_rank() if _has_group() else 0
 
 
+def first_rank(group: Any) -> int:
+    """The global rank of the group's own rank 0."""
+    return dist.get_global_rank(group, 0) if _is_group(group) else 0
+
+
 def is_member(group: Any) -> bool:
     """`new_group` hands the ranks outside the group a placeholder."""
     return not _has_group() or group != dist.GroupMember.NON_GROUP_MEMBER
@@ -52,10 +57,14 @@ def _has_group() -> bool:
     return dist.is_available() and dist.is_initialized()
 
 
+def _is_group(group: Any) -> bool:
+    return _has_group() and isinstance(group, dist.ProcessGroup)
+
+
 def _wire_device(group: Any, metric_device: torch.device) -> torch.device:
     """A device that the backend serves: NCCL needs CUDA even for a metric on the CPU."""
     group = dist.group.WORLD if group is None and _has_group() else group
-    if not _has_group() or not isinstance(group, dist.ProcessGroup):
+    if not _is_group(group):
         return metric_device
     served = [entry.split(":")[0] for entry in dist.get_backend_config(group).split(",")]
     if "cpu" in served:

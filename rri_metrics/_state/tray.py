@@ -33,7 +33,7 @@ class Tray:
         )
 
     def __init__(self, like: Sequence[Any], single: bool) -> None:
-        self._single = single
+        self.single = single
         self._tensors = isinstance(like[0], Tensor)
         stack: Any = torch.stack if self._tensors else np.stack
         with torch.inference_mode(False):  # or it could be filled only in that mode
@@ -54,6 +54,6 @@ class Tray:
         """Empty the tray into one batch, which the next `put` overwrites."""
         stacks = [x if x is None else x[: self.filled] for x in self._stacks]
         self.filled = 0
-        if self._single:
+        if self.single:
             return stacks
         return [x if x is None else x.reshape(len(x) * x.shape[1], *x.shape[2:]) for x in stacks]

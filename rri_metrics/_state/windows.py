@@ -51,7 +51,10 @@ class Windows(Accumulator):
         """Exactly the newest `size` samples of each key."""
         return replace(self, chunks=tuple(map(self._cut, self.chunks)))
 
-    def without_samples(self) -> Self:
+    def reported(self, samples: bool) -> Self:
+        return self.newest() if samples else self.emptied()
+
+    def emptied(self) -> Self:
         return replace(self, chunks=((),) * len(self.keys))
 
     def only(self, key: Key) -> Self:

@@ -20,7 +20,8 @@ def result_dtype(dtype: torch.dtype) -> torch.dtype:
 
 def can_look_at(values: Tensor) -> bool:
     """Whether a shortcut may read these values, which would stall an accelerator."""
-    return type(values) is Tensor and values.is_cpu
+    plain = type(values) is Tensor and not torch._C._functorch.is_functorch_wrapped_tensor(values)
+    return plain and values.is_cpu
 
 
 def defined_where(

@@ -173,7 +173,7 @@ def sum_steps(
     return (rewards.where(valid, 0.0) * discounts).sum(-1).where(steps > 0, math.nan), steps
 
 
-def sum_steps_quickly(
+def sum_steps_via_numpy(
     rewards: Shaped[Tensor, "batch steps"], mask: Bool[Tensor, "batch steps"] | None, gamma: float
 ) -> tuple[Float[Tensor, "batch"], Int64[Tensor, "batch"]]:
     """`sum_steps`, through NumPy where that is possible: on the CPU it is several times as fast."""

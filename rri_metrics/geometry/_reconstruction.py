@@ -82,7 +82,8 @@ class Reconstruction:
         totals, device = [], self._device
         scored: dict[bytes, Fit] = {}
         for index, points in enumerate(candidates):
-            cloud, device = self._surface._read(f"candidates[{index}]", points)
+            cloud, own_device = self._surface._read(f"candidates[{index}]", points)
+            device = own_device if isinstance(points, Tensor) else device
             key, fit = self._measure(cloud)
             totals.append(self._total(self._fit.merge(fit)))
             if (len(scored) + 1) * fit.nearest.nbytes <= REMEMBERED_BYTES:

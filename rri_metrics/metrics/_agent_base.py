@@ -6,7 +6,7 @@ from abc import abstractmethod
 from collections import deque
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
-from functools import partial, update_wrapper
+from functools import update_wrapper
 from typing import Any
 
 import numpy as np
@@ -15,7 +15,16 @@ from torch import Tensor
 
 from rri_metrics._inputs import TensorLike, as_operand, as_operand_or_array
 from rri_metrics._options import whole_number
-from rri_metrics._state import Bundle, MergeableMetric, Moments, Windows, eager, key_name, synced
+from rri_metrics._state import (
+    Bundle,
+    MergeableMetric,
+    Moments,
+    Windows,
+    eager,
+    ignores_samples,
+    key_name,
+    synced,
+)
 from rri_metrics.metrics import _progress
 from rri_metrics.metrics._progress import Progress
 
@@ -104,20 +113,15 @@ class BaseMetrics(MergeableMetric[Tracked]):
 
     def add_scores(self, scores: Iterable[Any]) -> None:
         """Extend `scores`."""
-        scores = list(scores)
-        for score in scores:
-            if not isinstance(score, float):
-                _progress.checked_row("scores", score, self._agents)
-        self.scores.extend(scores)
+        self.scores.extend([_progress.own_copy("scores", x, self._agents) for x in scores])
 
     def add_fitness(self, value: Any) -> None:
         """Append to `fitness`."""
-        _progress.checked_row("fitness", value, self._agents)
-        self.fitness.append(value)
+        self.fitness.append(_progress.own_copy("fitness", value, self._agents))
 
     def increment_steps(self, n: int) -> None:
         """Add `n` to `steps`."""
-        self.steps += n
+        self.steps += n.item() if hasattr(n, "item") else n  # a float32 would stop at 2^24
 
     def init_training_step(self) -> None:
         """Start the clock for `finalize_training_step`."""
@@ -137,21 +141,25 @@ class BaseMetrics(MergeableMetric[Tracked]):
         """The same as `clear`."""
         own = self._unsynced or self._held
         super().reset()
+        for floats in self._floats.values():
+            floats.clear()
         scalars = Moments.empty(own.scalars.keys, self._home)
-        self._held = replace(self._empty, scalars=scalars, windows=own.windows.without_samples())
+        self._held = replace(self._empty, scalars=scalars, windows=own.windows.emptied())
         self.scores.clear()
 
+    @ignores_samples
     def compute(self) -> dict[str, Tensor]:
         """The mean of each scalar, and the `agent/...` values that have data, over all ranks."""
         state = self._state
         return state.scalars.means(finite_only=False) | _progress.results(state.progress)
 
     @synced
+    @ignores_samples
     def describe(self) -> dict[str, dict[str, Tensor]]:
         """For each mean, the statistics of its finite values and the number of the others."""
         return self._state.scalars.describe() | _progress.statistics(self._state.progress)
 
-    @partial(synced, samples=True)
+    @synced
     def histograms(self) -> dict[str, Tensor]:
         """For each histogram with samples, every rank's whole window, in rank order."""
         return {key_name(key): value for key, value in self._state.windows.samples().items()}
@@ -212,14 +220,15 @@ class BaseMetrics(MergeableMetric[Tracked]):
 
     @eager
     def _get_mean(self, key: AgentKey) -> float:
-        scalars = self._state.scalars
+        scalars = (self._unsynced or self._state).scalars
         _check_known(key, scalars.keys, "scalar metric")
         return float(scalars.mean(finite_only=False)[scalars.keys.index(key)])
 
     @eager
     def _get_histogram(self, key: AgentKey) -> np.ndarray | None:
-        _check_known(key, self._state.windows.keys, "histogram")
-        (chunks,) = self._state.windows.only(key).newest().chunks
+        windows = (self._unsynced or self._state).windows
+        _check_known(key, windows.keys, "histogram")
+        (chunks,) = windows.only(key).newest().chunks
         return chunks[0].cpu().numpy() if chunks else None
 
     def _ensure(
@@ -248,7 +257,7 @@ class BaseMetrics(MergeableMetric[Tracked]):
             tuple((name, *suffix) for name in names for suffix in suffixes)
             for names in (new_scalars, new_histograms)
         )
-        windows = replace(self._empty.windows, keys=window_keys).without_samples()
+        windows = replace(self._empty.windows, keys=window_keys).emptied()
         scalars = Moments.empty(scalar_keys, self._home)
         self._absorb(replace(self._empty, scalars=scalars, windows=windows))
 
@@ -277,9 +286,9 @@ class BaseMetrics(MergeableMetric[Tracked]):
             names.add(name)
         return merged
 
-    def _reported(self) -> Tracked:
+    def _reported(self, samples: bool = True) -> Tracked:
         progress = Progress.read(self, self._agents).moments(self._agents)
-        return Tracked(self._state.scalars, self._state.windows.newest(), self._at_home(progress))
+        return replace(super()._reported(samples), progress=self._at_home(progress))
 
     def _saved_local(self) -> Progress:
         return Progress.read(self, self._agents)

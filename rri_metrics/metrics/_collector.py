@@ -13,7 +13,15 @@ import torch
 from torch import Tensor
 
 from rri_metrics._options import distinct_names, whole_number
-from rri_metrics._state import Bundle, MergeableMetric, Moments, Windows, key_name, synced
+from rri_metrics._state import (
+    Bundle,
+    MergeableMetric,
+    Moments,
+    Windows,
+    ignores_samples,
+    key_name,
+    synced,
+)
 
 _SUMMED = (
     *("decisions", "infer_calls", "infer_rows", "infer_seconds", "padded_rows", "requested_rows"),
@@ -93,15 +101,14 @@ class CollectorMetrics(MergeableMetric[Collected]):
     def _episodes(self) -> Moments:
         return Moments.empty([_LENGTH], self._home).merge(self._state.episodes)
 
-    def _reported(self) -> Collected:
-        return replace(self._state, windows=self._state.windows.newest())
-
+    @ignores_samples
     def compute(self) -> dict[str, Tensor]:
         """The `sampling/...` values that any call had and the `episodes/...` ones."""
         sampling, episodes = self._state.sampling, self._episodes()
         totals: dict[Any, Tensor] = dict(zip(sampling.keys, sampling.sums()[0], strict=True))
+        highest = sampling.columns.high + sampling.columns.nonfinite_total  # a NaN shows
         result = {}
-        for ((name, role), total), high in zip(totals.items(), sampling.columns.high, strict=True):
+        for ((name, role), total), high in zip(totals.items(), highest, strict=True):
             if role == "over":
                 value = (totals[name, "numerator"] / total).where(total != 0, math.nan).float()
             elif role in ("sum", "max"):
@@ -117,11 +124,12 @@ class CollectorMetrics(MergeableMetric[Collected]):
         return result | {f"episodes/mean_{name}": mean for name, mean in means.items()}
 
     @synced
+    @ignores_samples
     def describe(self) -> dict[str, dict[str, Tensor]]:
         """The statistics behind the episode means. Telemetry has no samples behind the others."""
         return {f"episodes/mean_{name}": own for name, own in self._episodes().describe().items()}
 
-    @partial(synced, samples=True)
+    @synced
     def histograms(self) -> dict[str, Tensor]:
         """`episodes/length` and `episodes/return_player_<i>`: each rank's newest, in rank order."""
         samples = self._state.windows.samples()
@@ -151,6 +159,8 @@ def _episode_samples(episodes: Any) -> dict[str, np.ndarray]:
     samples: dict[str, list[float]] = {}
     try:
         for returns, length, *_ in () if episodes is None else episodes:
+            if isinstance(returns, Mapping):
+                raise TypeError(f"the returns are a mapping, {returns!r}.")
             samples.setdefault(_LENGTH, []).append(_length(length))
             for player, value in enumerate(returns):
                 samples.setdefault(f"return_player_{player}", []).append(_number("return", value))

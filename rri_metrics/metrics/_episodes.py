@@ -90,7 +90,7 @@ class EpisodeMetrics(MomentsMetric):
 
     def update(self, rewards: TensorLike, terminated: TensorLike, truncated: TensorLike) -> None:
         """Take one step `[N]`, or a time-first block `[T, N]`."""
-        if self._staged_as_before(rewards, terminated, truncated):
+        if self._stage_if_familiar(rewards, terminated, truncated):
             return
         steps = _checked(rewards, terminated, truncated, self._num_envs, self.agent_ids)
         if len(steps[1]):

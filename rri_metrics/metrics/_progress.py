@@ -1,10 +1,12 @@
 """The plain attributes that a training loop keeps on an agent's metrics, read as numbers."""
 
+import copy
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
+from torch.utils._pytree import tree_map
 
 from rri_metrics._inputs import as_tensor, wrong_shape
 from rri_metrics._state import Moments
@@ -27,8 +29,8 @@ class Progress(NamedTuple):
         return cls(
             int(metrics.steps),
             float(metrics.steps_per_second),
-            plain_rows("scores", metrics.scores, agents),
-            plain_rows("fitness", metrics.fitness, agents),
+            _plain_rows("scores", metrics.scores, agents),
+            _plain_rows("fitness", metrics.fitness, agents),
         )
 
     def moments(self, agents: Sequence[str]) -> Moments:
@@ -63,15 +65,28 @@ def is_reserved(key: str) -> bool:
     return key in _TOTALS or any(f"{key}/".startswith(f"{mean}/") for mean in _MEANS)
 
 
-def plain_rows(name: str, values: Iterable[Any], agents: Sequence[str]) -> list[Any]:
-    return [x if type(x) is float else checked_row(name, x, agents).tolist() for x in values]
+def own_copy(name: str, value: Any, agents: Sequence[str]) -> Any:
+    """A checked score or fitness in the caller's type, safe from their next write to it."""
+    if isinstance(value, float):
+        return value
+    _as_row(name, value, agents)
+    return tree_map(_copy_of_leaf, value)
 
 
-def checked_row(name: str, value: Any, agents: Sequence[str]) -> Tensor:
-    """One score or fitness, without waiting for its device."""
+def _copy_of_leaf(leaf: Any) -> Any:
+    return leaf.detach().clone() if isinstance(leaf, Tensor) else copy.copy(leaf)
+
+
+def _plain_rows(name: str, values: Iterable[Any], agents: Sequence[str]) -> list[Any]:
+    return [
+        x if type(x) is float else _as_row(name, x, agents).cpu().double().tolist() for x in values
+    ]
+
+
+def _as_row(name: str, value: Any, agents: Sequence[str]) -> Tensor:
     if isinstance(value, Mapping) and agents and value.keys() == set(agents):
         value = [value[agent] for agent in agents]
     row = as_tensor(name, value)
     if row.ndim > 1 or (row.ndim == 1 and agents and len(row) != len(agents)):
         raise wrong_shape(name, f"[], or [{len(agents) or 'agents'}] for a row, in each item", row)
-    return row.detach() if row.is_floating_point() else row.cpu().double()
+    return row

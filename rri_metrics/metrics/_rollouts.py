@@ -11,7 +11,7 @@ from rri_metrics._state import Moments, MomentsMetric
 from rri_metrics.functional._rollouts import (
     DEFAULT_RRI_EPSILON,
     check_rollouts,
-    sum_steps_quickly,
+    sum_steps_via_numpy,
     summarize,
 )
 
@@ -88,13 +88,13 @@ class SelectedRolloutMetrics(MomentsMetric):
             final_error: $d_H$, likewise.
             valid_mask: The shape of `rewards`; nonzero is valid.
         """
-        if self._staged_as_before(rewards, valid_mask, initial_error, final_error):
+        if self._stage_if_familiar(rewards, valid_mask, initial_error, final_error):
             return
         rewards, initial, final, mask = check_rollouts(
             rewards, initial_error, final_error, valid_mask
         )
         if rewards.numel() >= _LARGE and rewards.ndim == 2 and rewards.device == self._home:
-            sums = sum_steps_quickly(
+            sums = sum_steps_via_numpy(
                 rewards if self._in_forward else rewards.detach(), mask, self.gamma
             )
             self._stage(*sums, initial, final, label="summed")
@@ -102,8 +102,11 @@ class SelectedRolloutMetrics(MomentsMetric):
             self._stage(rewards, mask, initial, final, single=rewards.ndim == 1)
 
     def _measure(self, label: str | None, /, *batch: Any) -> Moments:
-        returns, steps, initial, final = batch
-        if label != "summed":  # they are still rewards and mask
-            returns, steps = sum_steps_quickly(returns, steps, self.gamma)
+        *per_step, initial, final = batch
+        if label == "summed":
+            returns, steps = per_step
+        else:
+            rewards, mask = per_step
+            returns, steps = sum_steps_via_numpy(rewards, mask, self.gamma)
         summary = summarize(returns, steps, initial, final, self.eps, self.min_initial_error)
         return Moments.of(_KEYS, summary)

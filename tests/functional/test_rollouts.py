@@ -9,7 +9,7 @@ from hypothesis.extra.numpy import arrays
 from torch.testing import assert_close
 
 from rri_metrics import functional as F
-from rri_metrics.functional._rollouts import sum_steps, sum_steps_quickly
+from rri_metrics.functional._rollouts import sum_steps, sum_steps_via_numpy
 from tests import oracles
 from tests.support import raises
 
@@ -57,7 +57,7 @@ def test_against_a_plain_loop(batch, gamma, threshold):
 @given(rollouts(), GAMMAS, st.sampled_from([torch.float32, torch.float64]), st.booleans())
 def test_the_numpy_shortcut_is_the_formula(batch, gamma, dtype, masked):
     arguments = torch.tensor(batch[0]).to(dtype), torch.tensor(batch[3]) if masked else None, gamma
-    assert_close(sum_steps_quickly(*arguments), sum_steps(*arguments), equal_nan=True)
+    assert_close(sum_steps_via_numpy(*arguments), sum_steps(*arguments), equal_nan=True)
 
 
 @given(arrays(np.float64, (3, 5), elements=NUMBERS), arrays(bool, (3, 4)))

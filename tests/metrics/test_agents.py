@@ -236,6 +236,28 @@ def test_progress_comes_from_plain_attributes():
     }
 
 
+def test_scores_are_safe_from_a_reused_buffer_and_steps_from_float32():
+    metrics, buffer = AgentMetrics(), torch.zeros(2)
+    metrics.increment_steps(2**24)
+    for value in (1, 2, 3):
+        metrics.add_scores(buffer.fill_(value))
+        metrics.add_scores([buffer.numpy()])
+        with unchecked():
+            metrics.increment_steps(torch.ones(()))
+    expected = dict.fromkeys(["agent/score", "agent/score/0", "agent/score/1"], 2)
+    assert numbers(metrics.compute()) == expected | {"agent/steps": 2**24 + 3}
+
+
+def test_a_subclass_sees_the_histograms_in_compute():
+    class Largest(AgentMetrics):
+        def compute(self):
+            return {"largest": self.histograms()["x"].max()}
+
+    metrics = Largest(nonscalar_window=2)
+    metrics.log_histogram("x", [9, 1, 2])
+    assert metrics.compute() == {"largest": 2}
+
+
 def test_training_steps_are_timed():
     metrics, start = AgentMetrics(), time.monotonic()
     metrics.init_training_step()
@@ -327,6 +349,11 @@ def on_ranks(rank, world):
     metrics.compute()
     with metrics.sync_context():
         within = numbers(metrics.histograms())
+        assert rank > 0 or list(metrics.get_histogram("action")) == [1, 2]
+    stepwise = AgentMetrics(dist_sync_on_step=True)
+    stepwise.register_histogram(f"name{rank}")
+    with raises(ValueError, "second time"):
+        stepwise({"name1": 1.0})
     result = {key: x for key, x in numbers(metrics.compute()).items() if not math.isnan(x)}
     assert numbers(metrics.histograms()) == within
     if rank == 1:
@@ -346,6 +373,15 @@ def test_ranks():
     }
     result |= {"agent/fitness": 0.5, "agent/steps": 10, "agent/steps_per_second": 3}
     assert run_ranks(3, on_ranks) == [(result, {"action/a": [1, 2, 11, 12]})] * 3
+
+
+def test_lists_of_mixed_items_lose_neither_digits_nor_gradients():
+    tracked = torch.tensor(1.0, requires_grad=True)
+    values = {"a": [torch.tensor(1.0).half(), 100_000], "b": [[0.0, tracked], [tracked, 0]]}
+    result = ScalarMetrics()(values)
+    result["b"] *= -1
+    result["b"].backward()
+    assert (result["a"], tracked.grad) == (50_000.5, -0.5)
 
 
 def test_scalar_metrics_mask():

@@ -78,6 +78,10 @@ def test_a_counter_is_an_integer_unless_it_cannot_be():
     assert [repr(result[key]) for key in "abc"] == ["3", "1.5", "nan"]
 
 
+def test_a_nan_depth_does_not_hide():
+    assert math.isnan(collected({"max_depth": math.nan}, {"max_depth": 3})["max_depth"])
+
+
 def test_histograms_keep_the_newest_episodes():
     metric = CollectorMetrics(nonscalar_window=2)
     metric.update({"episodes": [([1.0, -1.0], 5, False), ([0.0, 0.0], 6, True)]})
@@ -94,6 +98,8 @@ def test_bad_arguments():
     for telemetry, name in (([], "telemetry"), ({"decisions": "3"}, "decisions")):
         with raises(ValueError, name):
             collected(telemetry)
+    with raises(ValueError, "mapping"):
+        collected({"episodes": [({0: 5.0, 1: 7.0}, 3, False)]})
     for counters in ("tail_rows", ["max_depth"]):
         with raises(ValueError, "counters"):
             collected(counters=counters)

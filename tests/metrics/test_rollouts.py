@@ -105,6 +105,31 @@ def test_a_long_run_of_single_trajectories():
     )
 
 
+def test_an_empty_batch_can_go_backward():
+    rewards = torch.ones(0, 3, requires_grad=True)
+    SelectedRolloutMetrics()(rewards, 1.0, 0.5)["return_h"].backward()
+    assert rewards.grad.shape == (0, 3)
+
+
+def test_reset_recovers_from_a_batch_that_cannot_be_read():
+    metric = SelectedRolloutMetrics()
+    metric.update(torch.ones(2, device="meta"), 1.0, 0.5)
+    metric.reset()
+    assert metric.rollout_count == 0
+
+
+def test_updates_inside_a_functional_gradient():
+    metric = SelectedRolloutMetrics()
+
+    def loss(rewards):
+        metric.update(rewards.detach(), 1.0, 0.5)
+        return rewards.sum()
+
+    torch.func.grad(loss)(torch.ones(2**12, 8))
+    torch.func.grad(loss)(torch.ones(2, 8))
+    assert (metric.clone().return_total, len(metric.metric_state)) == (8 * (2**12 + 2), 1)
+
+
 def test_a_subclass_computes_on_the_synced_attributes():
     class Total(SelectedRolloutMetrics):
         def compute(self):

@@ -339,6 +339,12 @@ class TestCopiesAreExact:
         metric = case.fed(batches, device)
         metric.reset()
         assert not metric.update_called
+        for _ in range(20):  # enough for a tray
+            case.call(metric.update, batches[0])
+        metric.reset()
+        case.call(metric.update, batches[0])
+        case.check(metric.compute(), batches[:1])
+        metric.reset()
         case.check(metric.compute(), [])
 
     def test_state_is_saved_only_on_request(self, case):

@@ -62,7 +62,7 @@ def fit_and_resume(rank, world, folder):
             max_epochs=epochs,
             num_sanity_val_steps=1,
             use_distributed_sampler=False,
-            callbacks=[recipe["Resumable"](module.seen)],
+            callbacks=[recipe["Resumable"](x, getattr(module, x)) for x in ("seen", "metric")],
             logger=False,
             enable_checkpointing=False,
             enable_progress_bar=False,
