@@ -42,9 +42,7 @@ for line in sys.stdin:
 """
 # The command line with at most `sys.argv[1]` bytes of memory, and the most that it held.
 CAPPED = """
-import os, resource, sys
-if os.fork():  # A process inherits its parent's peak; a fork of this small one starts low.
-    sys.exit(os.waitstatus_to_exitcode(os.wait()[1]))
+import resource, sys
 resource.setrlimit(resource.RLIMIT_DATA, (int(sys.argv[1]),) * 2)
 from benchmarks.measure import peak_megabytes
 from rri_metrics.cli import main

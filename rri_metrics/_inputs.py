@@ -41,10 +41,11 @@ def _holds_tensors(items: Sequence[Any]) -> bool:
 
 def of_one_dtype(tensors: list[Tensor]) -> list[Tensor]:
     """Mixed types in 64 bits. Torch itself would round integers to the narrowest float."""
-    if len({tensor.dtype for tensor in tensors}) == 1:
+    dtypes = {tensor.dtype for tensor in tensors}
+    if len(dtypes) == 1:
         return tensors
-    wide = torch.float64 if any(map(torch.is_floating_point, tensors)) else torch.int64
-    return [tensor.to(wide) for tensor in tensors]
+    needs_float = any(dtype.is_floating_point or dtype is torch.uint64 for dtype in dtypes)
+    return [tensor.to(torch.float64 if needs_float else torch.int64) for tensor in tensors]
 
 
 def as_array(name: str, value: object) -> np.ndarray:
@@ -59,6 +60,8 @@ def as_array(name: str, value: object) -> np.ndarray:
         raise ValueError(f"Expected `{name}` to hold real numbers, got {value!r:.80}.")
     if array.dtype.itemsize > 8:
         return array.astype(np.float64)
+    if array.dtype.char == "Q":  # what Python's integers from 2^63 become; torch knows only "L"
+        array = array.view(np.uint64)
     # NumPy calls a reversed axis of length 1 contiguous; torch refuses its stride.
     if array.flags.carray and array.dtype.isnative and min(array.shape, default=2) > 1:
         return array

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.utils import _pytree as pytree
 
-from rri_metrics._inputs import as_tensor, named_items
+from rri_metrics._inputs import as_tensor, named_items, of_one_dtype
 from rri_metrics.logs._tidy import tidy_frame
 from rri_metrics.logs._trees import Tree, entries, entry_shape, map_leaves, named_leaves
 
@@ -294,12 +294,7 @@ def _checked_axis(name: str, axis: object, lengths: Mapping[str, int]) -> dict[s
 
 
 def _join(*parts: Tensor) -> Tensor:
-    dtype, *others = dtypes = {part.dtype for part in parts}
-    if others:  # Torch would round integers to half precision, and refuses unsigned ones.
-        needs_float = any(each.is_floating_point or each is torch.uint64 for each in dtypes)
-        dtype = torch.float64 if needs_float else torch.int64
-    device = parts[0].device
-    return torch.cat([part.to(device, dtype) for part in parts])
+    return torch.cat(of_one_dtype([part.to(parts[0].device) for part in parts]))
 
 
 def _time_mean(x: Tensor) -> Tensor:

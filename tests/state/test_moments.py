@@ -49,6 +49,10 @@ def test_sums_and_counts_go_past_float32():
     assert metric.describe()["return_h"]["count"].item() == 102_400_001
 
 
+def test_integers_beyond_int64():
+    assert ScalarMetrics()({"x": 2**63})["x"] == 2.0**63
+
+
 def test_batches_of_mixed_types_keep_large_integers():
     metric = ScalarMetrics()
     metric.update({"x": torch.tensor(2**24 + 1)})
