@@ -12,7 +12,6 @@ from typing import Any, ClassVar, Generic, TypeVar, cast
 
 import torch
 from torch import Tensor
-from torch.utils._pytree import tree_map_only
 from torchmetrics import Metric
 from torchmetrics.utilities.exceptions import TorchMetricsUserError
 
@@ -243,8 +242,7 @@ class MergeableMetric(Metric, Generic[_A]):
         @functools.wraps(compute)
         def on_all_ranks(*args: Any, **kwargs: Any) -> Any:
             with self._reading(compute):
-                result = compute(*args, **kwargs)
-            return tree_map_only(Tensor, Tensor.clone, result)  # the caller may write to it
+                return _copied(compute(*args, **kwargs))  # the caller may write to it
 
         return eager(on_all_ranks)
 
@@ -490,6 +488,12 @@ class MomentsMetric(MergeableMetric[Moments]):
         """For each mean, over all ranks: `count`, `mean`, `std`, `sem`, `min` and `max` of its
         finite values, and `nonfinite`, the number of the others."""
         return self._state.describe()
+
+
+def _copied(result: Any) -> Any:
+    if type(result) is dict:
+        return {key: _copied(value) for key, value in result.items()}
+    return result.clone() if isinstance(result, Tensor) else result
 
 
 def _same_bytes(a: Accumulator, b: Accumulator) -> bool:
