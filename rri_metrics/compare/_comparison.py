@@ -39,7 +39,8 @@ def compare_policies(
     r"""Each policy's mean score, and its paired difference from a baseline, with intervals.
 
     Rows of one unit are not independent, so they are averaged first. Over the $n$ unit means,
-    or their differences from the baseline's, the interval is $\bar x \pm t_{n-1}\, s / \sqrt n$.
+    or their differences from the baseline's, the interval is
+    $\overline{x} \pm t_{n-1}\, s\, n^{-1/2}$.
     Non-finite scores and unpaired units are left out, with a warning.
 
     Args:
@@ -147,7 +148,8 @@ class Comparison:
     def recovered_fraction(self, policy: Hashable, *, oracle: Hashable) -> RecoveredFraction:
         r"""The share of the gap from baseline to oracle that `policy` closes.
 
-        It is $(\bar p - \bar b) / (\bar o - \bar b)$ on the units that all three have, with
+        It is $(\overline{p} - \overline{b}) / (\overline{o} - \overline{b})$
+        on the units that all three have, with
         Fieller's interval. When the gap itself could be zero, that interval has no bounds, and
         a warning says so.
         """
