@@ -347,7 +347,8 @@ class MergeableMetric(Metric, Generic[_A]):
     @_packed.setter
     def _packed(self, packed: Tensor) -> None:
         source = "the other metric of its compute group"
-        self._load(unpack(packed, source), source)
+        content = unpack(packed, source)
+        self._load(self._state_in(content, source), content["local"], source)
 
     @property
     def metric_state(self) -> dict[str, Any]:
@@ -365,11 +366,11 @@ class MergeableMetric(Metric, Generic[_A]):
         check_config(type(self), self._config, content, source)
         return rebuild(self._empty, content["state"])
 
-    def _load(self, content: Mapping[str, Any], source: str) -> None:
+    def _load(self, state: _A, local: Any, source: str) -> None:
         self._refuse_if_synced()
-        state = self._at_home(self._state_in(content, source))
+        state = self._at_home(state)
         self._fold()
-        self._load_local(as_tuples(content["local"]), source)
+        self._load_local(as_tuples(local), source)
         self._held = state
 
     def state_dict(  # type: ignore[override]
@@ -394,11 +395,10 @@ class MergeableMetric(Metric, Generic[_A]):
         if found:
             content = checkpoint.read(found, unexpected[known:])
             state = self._state_in(content, checkpoint.SOURCE)
-            if self.sync_on_compute and (
-                content["local"] or not _same_bytes(state, self._initial[0])
-            ):
-                checkpoint.warn_if_copied(content["rank"])
-            self._load(content, checkpoint.SOURCE)
+            is_copy = self.sync_on_compute and checkpoint.is_of_another_rank(content["rank"])
+            if is_copy and (content["local"] or not _same_bytes(state, self._initial[0])):
+                checkpoint.warn_of_copies(content["rank"])
+            self._load(state, content["local"], checkpoint.SOURCE)
         elif self._persistent["_packed"]:
             missing += [prefix + name for name in checkpoint.NAMES]
 

@@ -31,12 +31,15 @@ def read(found: Mapping[str, Any], unknown: list[str]) -> dict[str, Any]:
     return unpack(packed, SOURCE)
 
 
-def warn_if_copied(saved_by: int) -> None:
+def is_of_another_rank(saved_by: int) -> bool:
     """The usual way to resume, rank 0's checkpoint on every rank, would multiply its data."""
-    if global_rank() not in (0, saved_by):
-        warnings.warn(
-            f"Rank {global_rank()} loads a metric state that rank {saved_by} saved. If several "
-            "ranks load it, its data count several times: load it on rank 0 only, or give each "
-            "rank its own checkpoint.",
-            stacklevel=2,
-        )
+    return global_rank() not in (0, saved_by)
+
+
+def warn_of_copies(saved_by: int) -> None:
+    warnings.warn(
+        f"Rank {global_rank()} loads a metric state that rank {saved_by} saved. If several ranks "
+        "load it, its data count several times: load it on rank 0 only, or give each rank its own "
+        "checkpoint.",
+        stacklevel=2,
+    )
