@@ -99,6 +99,12 @@ def as_mask(value: object, shape: tuple[int, ...], like: str) -> Tensor | None:
     return mask if mask.dtype is torch.bool else mask != 0
 
 
+def python_scalar(value: Any) -> Any:
+    """The Python value in a tensor or array without axes. Anything else stays as it is."""
+    is_scalar = isinstance(value, Tensor | np.ndarray | np.generic) and value.ndim == 0
+    return value.item() if is_scalar else value
+
+
 def named_items(name: str, value: object) -> list[tuple[str, Any]]:
     """The items of a mapping with names as keys."""
     if not isinstance(value, Mapping) or not all(isinstance(key, str) for key in value):

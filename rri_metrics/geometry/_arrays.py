@@ -7,7 +7,7 @@ import torch
 from jaxtyping import Float64, Shaped
 from torch import Tensor
 
-from rri_metrics._inputs import as_tensor
+from rri_metrics._inputs import as_tensor, wrong_shape
 
 Points: TypeAlias = Float64[np.ndarray, "_ 3"]
 Triangles: TypeAlias = Float64[np.ndarray, "_ 3 3"]
@@ -20,7 +20,7 @@ def rows_of_three(name: str, value: object) -> Shaped[Tensor, "n 3"]:
     if rows.shape == (0,):
         return rows.reshape(0, 3)
     if rows.ndim != 2 or rows.shape[1] != 3:
-        raise ValueError(f"Expected `{name}` to have shape [N, 3], got {list(rows.shape)}.")
+        raise wrong_shape(name, "[N, 3]", rows)
     return rows
 
 

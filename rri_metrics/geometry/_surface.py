@@ -8,7 +8,7 @@ import torch
 from jaxtyping import Float64
 from torch import Tensor
 
-from rri_metrics._inputs import TensorLike, as_tensor
+from rri_metrics._inputs import TensorLike, as_tensor, wrong_shape
 from rri_metrics._options import non_negative, whole_number
 from rri_metrics.geometry._arrays import (
     Points,
@@ -216,7 +216,7 @@ def _triangles_of(vertices: object, faces: object) -> Triangles:
 def _corner(name: str, value: object) -> Values:
     corner = to_numpy(as_tensor(name, value))
     if corner.shape != (3,):
-        raise ValueError(f"Expected `{name}` to have shape [3], got {list(corner.shape)}.")
+        raise wrong_shape(name, "[3]", corner)
     return corner
 
 

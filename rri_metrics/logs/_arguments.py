@@ -5,13 +5,13 @@ import numbers
 import re
 import time
 from collections.abc import Mapping
-from typing import Any, NamedTuple, TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from rri_metrics._inputs import as_array, as_tensor
+from rri_metrics._inputs import as_array, as_tensor, python_scalar
 
 AttributeValue: TypeAlias = str | int | float | bool
 
@@ -38,7 +38,7 @@ def text(argument: str, value: object) -> str:
 def env_name(env: object) -> str:
     """The stored name of an environment: its text or number, with `-` for `/`."""
     if type(env) not in (int, str):
-        env = _python_scalar(env)
+        env = python_scalar(env)
     name = str(env) if type(env) is int else text("env", env).replace("/", "-")
     if (size := len(name.encode())) > _MAX_ENV_BYTES:
         raise ValueError(f"Expected `env` to have at most {_MAX_ENV_BYTES} bytes, got {size}.")
@@ -57,7 +57,7 @@ def labels_json(labels: object) -> str:
 
 
 def attribute(env: str, episode: int, path: object, value: object) -> Attribute:
-    path, value = text("path", path), _python_scalar(value)
+    path, value = text("path", path), python_scalar(value)
     if path in _RESERVED_PATHS:
         raise ValueError(f"Expected an attribute path that is not reserved, got {path!r}.")
     if not isinstance(value, AttributeValue) or (
@@ -71,7 +71,7 @@ def attribute(env: str, episode: int, path: object, value: object) -> Attribute:
 
 def index(argument: str, value: object) -> int:
     """One step, episode number or timestamp."""
-    value = _python_scalar(value)
+    value = python_scalar(value)
     if type(value) is not int or not 0 <= value < _LIMIT:
         raise ValueError(
             f"Expected `{argument}` to be an integer from 0 to 2**63 - 2, got {value!r:.80}."
@@ -140,8 +140,3 @@ def _array(argument: str, value: object) -> np.ndarray:
     if tensor.is_floating_point() and tensor.dtype != torch.float64:
         tensor = tensor.float()  # NumPy has no bfloat16
     return tensor.numpy()
-
-
-def _python_scalar(value: Any) -> Any:
-    is_scalar = isinstance(value, Tensor | np.ndarray | np.generic) and value.ndim == 0
-    return value.item() if is_scalar else value

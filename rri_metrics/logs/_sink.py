@@ -5,18 +5,18 @@ import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from enum import Enum
-from typing import Any, ClassVar, SupportsIndex, TypeAlias, TypeVar
+from typing import Any, ClassVar, SupportsIndex, TypeAlias
 
 import numpy as np
 import torch.distributed as dist
 from torch import Tensor
 
-from rri_metrics._inputs import as_tensor
+from rri_metrics._inputs import as_tensor, python_scalar
 from rri_metrics._options import whole_number
+from rri_metrics._typing import Self
 
 Scalars: TypeAlias = dict[str, int | float]
 Arrays: TypeAlias = dict[str, np.ndarray]
-SinkT = TypeVar("SinkT", bound="Sink")  # beartype cannot check `Self`.
 
 
 class Sink(ABC):
@@ -79,7 +79,7 @@ class Sink(ABC):
             self._close()
             self._closed = True
 
-    def __enter__(self: SinkT) -> SinkT:
+    def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *exception: object) -> None:
@@ -131,9 +131,7 @@ def _launcher_rank() -> int:
 
 
 def _checked_step(step: object) -> int:
-    if isinstance(step, Tensor | np.ndarray) and step.ndim == 0:
-        step = step.item()
-    step = whole_number("step", step, minimum=0)
+    step = whole_number("step", python_scalar(step), minimum=0)
     if step >= 2**63:
         raise ValueError(f"Expected `step` to be below 2**63, got {step}.")
     return step
