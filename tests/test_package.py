@@ -3,6 +3,7 @@
 import ast
 import importlib
 import inspect
+import pkgutil
 import re
 import sys
 
@@ -12,15 +13,17 @@ import rri_metrics
 from tests.support import ROOT, raises, run_python
 
 PINNED = ROOT / "tests" / "public_interface.txt"
-PUBLIC = ["", ".torchmetrics_multi", ".functional", ".geometry", ".logs", ".compare"]
+FIRST = ["", ".torchmetrics_multi", ".functional", ".geometry", ".logs", ".compare"]
 MAY_IMPORT = {
     "functional": set(),
     "_state": {"functional"},
     "metrics": {"_state", "functional"},
     "geometry": {"functional"},
     "logs": set(),
-    "compare": set(),
-    "cli": {"compare"},
+    "integrations": {"metrics", "logs"},
+    "_results": {"logs"},
+    "compare": {"_results"},
+    "cli": {"compare", "_results", "geometry"},
     "__main__": {"cli"},
     "__init__": {"metrics", "functional"},
     "torchmetrics_multi": {"metrics", "functional"},
@@ -43,8 +46,16 @@ def members(cls):
     yield from (name for name in ("compute", "describe", "plot") if hasattr(cls, name))
 
 
+def public_modules():
+    """Those with an `__all__` and no private part in their name."""
+    found = [x.name for x in pkgutil.walk_packages(rri_metrics.__path__, "rri_metrics.")]
+    names = dict.fromkeys([*(f"rri_metrics{name}" for name in FIRST), *sorted(found)])
+    modules = (importlib.import_module(name) for name in names if "._" not in name)
+    return [module for module in modules if hasattr(module, "__all__")]
+
+
 def interface():
-    for module in (importlib.import_module(f"rri_metrics{name}") for name in PUBLIC):
+    for module in public_modules():
         for name in sorted(module.__all__):
             value = getattr(module, name)
             described = signature(value) if callable(value) else f" = {value!r}"
@@ -53,7 +64,8 @@ def interface():
                 for member in sorted(set(members(value))):
                     attribute = getattr(value, member)
                     yield f"    {member}{signature(attribute) if callable(attribute) else ''}"
-    for command in ("compare", "aggregate"):
+    commands = re.search(r"\{(.*?)\}", run_python("-m", "rri_metrics", "--help"))[1]
+    for command in commands.split(","):
         text = run_python("-m", "rri_metrics", command, "--help")
         yield f"rri-metrics {command} {' '.join(sorted(set(re.findall(r'--[a-z-]*[a-z]', text))))}"
 
