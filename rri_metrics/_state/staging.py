@@ -81,7 +81,7 @@ class Queue:
             self._keep(self._tray_run[0], list(map(_copy, self._tray.take())))
 
     def _keep(self, label: Hashable, batch: Batch) -> None:
-        self._groups[label, *[x if x is None else x.shape[1:] for x in batch]].append(batch)
+        self._groups[(label, *[x if x is None else x.shape[1:] for x in batch])].append(batch)
 
     def joined(self, device: torch.device) -> Iterator[tuple[Hashable, list[Any]]]:
         """The batches of each label and trailing shape as one, in order, as tensors on `device`."""
