@@ -7,6 +7,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from rri_metrics._options import whole_number
+from rri_metrics._wording import counted, some
 from rri_metrics.compare._bootstrap import (
     AGGREGATES,
     Runs,
@@ -15,7 +16,7 @@ from rri_metrics.compare._bootstrap import (
     improvement,
     profile,
 )
-from rri_metrics.compare._tidy import counted, direction, find_policy, means_by_policy, some, warn
+from rri_metrics.compare._tidy import direction, find_policy, means_by_policy, warn
 
 # From benchmarks/coverage.py.
 _ENOUGH_RUNS = 10

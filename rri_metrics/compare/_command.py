@@ -11,13 +11,13 @@ from typing import Any, NamedTuple
 import pandas as pd
 
 from rri_metrics._extras import needs_extra
+from rri_metrics._results._cells import as_label
+from rri_metrics._results._files import read_files
+from rri_metrics._wording import some
 from rri_metrics.compare import _tables
 from rri_metrics.compare._aggregate import aggregate_scores
-from rri_metrics.compare._cells import as_label
 from rri_metrics.compare._comparison import compare_policies
-from rri_metrics.compare._files import read_files
 from rri_metrics.compare._plots import plot_aggregate_scores
-from rri_metrics.compare._tidy import some
 
 JSON_VERSION = 1
 _SLOW_DRAWS = 5 * 10**8

@@ -10,10 +10,11 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Float
 
+from rri_metrics._wording import counted, some
 from rri_metrics.compare import _tables
 from rri_metrics.compare._plots import plot_units
 from rri_metrics.compare._student import fieller_interval, holm, t_interval, t_test, too_skewed
-from rri_metrics.compare._tidy import counted, direction, find_policy, means_by_policy, some, warn
+from rri_metrics.compare._tidy import direction, find_policy, means_by_policy, warn
 
 # Unit means that agree to this relative error differ only by the rounding of their sums.
 _ROUNDING = 8 * float(np.finfo(np.float64).eps)

@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 
 from rri_metrics._plotting import figure_and_axes, plain_text
+from rri_metrics._wording import some
 from rri_metrics.compare._tables import printable
-from rri_metrics.compare._tidy import some
 
 # More dots than this in one row only hide each other.
 _MOST_DOTS = 500

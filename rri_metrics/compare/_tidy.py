@@ -4,20 +4,11 @@ import re
 import unicodedata
 import warnings
 from collections.abc import Collection, Hashable, Iterable
-from itertools import islice
 
 import numpy as np
 import pandas as pd
 
-
-def some(labels: Collection[object], most: int = 5) -> str:
-    """The first few labels, for a message."""
-    shown = ", ".join(repr(str(label)) for label in islice(labels, most))
-    return shown if len(labels) <= most else f"{shown} and {len(labels) - most:,} more"
-
-
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+from rri_metrics._wording import counted, some
 
 
 def warn(notes: Iterable[str]) -> None:

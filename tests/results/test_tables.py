@@ -12,7 +12,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rri_metrics.compare import _files
+from rri_metrics._results import _files
 from tests.support import raises
 
 CLEAN = "policy,scene,rri\nNA,007,0.5\ncafé,7,-1.25\n"

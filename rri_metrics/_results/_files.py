@@ -12,9 +12,11 @@ from operator import getitem
 import numpy as np
 import pandas as pd
 
-from rri_metrics.compare._cells import BadFile, Labels, Scores
-from rri_metrics.compare._formats import Source, parquet_source, text_source
-from rri_metrics.compare._tidy import some
+from rri_metrics._results._cells import BadFile, Labels, Scores
+from rri_metrics._results._delimited import text_source
+from rri_metrics._results._parquet import parquet_source
+from rri_metrics._results._source import Source
+from rri_metrics._wording import some
 
 MOST_BYTES = 2 * 10**9
 MOST_ROWS = 20 * 10**6
