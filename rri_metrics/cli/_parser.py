@@ -1,53 +1,10 @@
-"""The `rri-metrics` command. It imports nothing heavy until its arguments are read."""
+"""The commands and their flags. Nothing heavy is imported, so `--help` answers at once."""
 
 import argparse
-import io
-import os
-import sys
-import warnings
-from collections.abc import Sequence
 from typing import Any
 
 
-def main(argv: Sequence[str] | None = None) -> int:
-    """Run the command and return its exit status."""
-    options = vars(_parser().parse_args(argv))
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        # Labels must survive a redirection to a file, whatever the locale.
-        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
-    try:
-        from rri_metrics.compare._command import run
-
-        with warnings.catch_warnings():
-            warnings.simplefilter("default", UserWarning)
-            warnings.showwarning = lambda message, *_: _note(str(message))
-            for output in run(note=_note, **options):
-                print(output, flush=True)
-    except BrokenPipeError:
-        # The reader has left. Python would complain again when it flushes at exit.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 1
-    except (ValueError, ModuleNotFoundError) as error:
-        return _fail(str(error))
-    except OSError as error:
-        return _fail(f"{error.filename}: {error.strerror}." if error.filename else str(error))
-    except MemoryError:
-        return _fail("out of memory. Save only the columns and rows that you need.")
-    except KeyboardInterrupt:
-        return 130
-    return 0
-
-
-def _note(text: str) -> None:
-    print(f"note: {text}", file=sys.stderr)
-
-
-def _fail(text: str) -> int:
-    print(f"rri-metrics: error: {text}", file=sys.stderr)
-    return 2
-
-
-def _parser() -> argparse.ArgumentParser:
+def build_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="rri-metrics", description="Say which policy is better, from files of scores."
     )

@@ -5,31 +5,21 @@ import math
 import os
 import warnings
 from collections.abc import Callable, Iterator, Sequence
-from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import pandas as pd
 
 from rri_metrics._extras import needs_extra
-from rri_metrics._results._cells import as_label
 from rri_metrics._results._files import read_files
 from rri_metrics._wording import some
+from rri_metrics.cli._aggregate import aggregate
+from rri_metrics.cli._compare import compare
 from rri_metrics.compare import _tables
-from rri_metrics.compare._aggregate import aggregate_scores
-from rri_metrics.compare._comparison import compare_policies
-from rri_metrics.compare._plots import plot_aggregate_scores
 
 JSON_VERSION = 1
 _SLOW_DRAWS = 5 * 10**8
 _PLOTS = (".png", ".pdf", ".svg", ".jpg")
 _READABLE = {"text": _tables.text, "markdown": _tables.markdown, "latex": _tables.latex}
-
-
-class _Report(NamedTuple):
-    tables: list[_tables.Table]
-    frames: dict[str, pd.DataFrame]
-    csv: str  # Which of the frames.
-    plot: Callable[[], tuple[Any, Any]]
 
 
 def run(
@@ -51,9 +41,7 @@ def run(
         note(f"resampling {len(table):,} rows {options['resamples']:,} times; this takes a while")
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
-        report = (
-            _compare(table, **options) if command == "compare" else _aggregate(table, **options)
-        )
+        report = (compare if command == "compare" else aggregate)(table, **options)
     notes = [str(warning.message) for warning in caught]
     for text in notes:
         note(text)
@@ -68,25 +56,6 @@ def run(
         yield _READABLE[format](report.tables)
     if plot is not None:
         report.plot()[0].savefig(plot, dpi=200)
-
-
-def _compare(table: pd.DataFrame, baseline: str | None, **options: Any) -> _Report:
-    result = compare_policies(table, baseline=baseline and as_label(baseline), **options)
-    frames = {
-        "summary": result.summary.reset_index(),
-        "differences": result.differences.reset_index(),
-    }
-    csv = "summary" if baseline is None else "differences"
-    return _Report(result._tables(), frames, csv, result.plot)
-
-
-def _aggregate(table: pd.DataFrame, **options: Any) -> _Report:
-    result = aggregate_scores(table, **options)
-    title = f"{options['score']} by policy, each {options['task']} weighing the same"
-    tables = [_tables.table(title, result, "95% interval")]
-    return _Report(
-        tables, {"aggregates": result}, "aggregates", partial(plot_aggregate_scores, result)
-    )
 
 
 def _records(frame: pd.DataFrame) -> list[dict[Any, Any]]:
