@@ -1,12 +1,12 @@
 """Record values in order: step-aware logs, a durable store for RL series, and sinks."""
 
-from rri_metrics.logs._logdict import logdict
-from rri_metrics.logs._run import RLRun
-from rri_metrics.logs._saving import load, save
-from rri_metrics.logs._sink import Sink
-from rri_metrics.logs._sink_dashboards import MlflowSink, TensorBoardSink, WandbSink
-from rri_metrics.logs._sink_text import ConsoleSink, JsonlSink
-from rri_metrics.logs._spool import log, spool, tap
+from rri_metrics.logs._logdict.core import logdict
+from rri_metrics.logs._logdict.saving import load, save
+from rri_metrics.logs._logdict.spool import log, spool, tap
+from rri_metrics.logs._run.run import RLRun
+from rri_metrics.logs._sinks.base import Sink
+from rri_metrics.logs._sinks.dashboards import MlflowSink, TensorBoardSink, WandbSink
+from rri_metrics.logs._sinks.text import ConsoleSink, JsonlSink
 
 __all__ = [
     "ConsoleSink",

@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from rri_metrics.logs import RLRun
-from tests.logs.test_run import columns
+from tests.logs.run.test_run import columns
 from tests.support import raises, unchecked
 
 ORDERED, UNORDERED = "ORDERING_MODE_ABSOLUTE_ORDERED", "ORDERING_MODE_ABSOLUTE_UNORDERED"

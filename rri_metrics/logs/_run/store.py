@@ -6,10 +6,10 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from threading import RLock
 
-from rri_metrics.logs._database import Database
-from rri_metrics.logs._points import Points
-from rri_metrics.logs._queue import Call, PlainKey, Queue
-from rri_metrics.logs._series import EPISODE, Key, Refused, Rules, Series, Write
+from rri_metrics.logs._run.database import Database
+from rri_metrics.logs._run.points import Points
+from rri_metrics.logs._run.queue import Call, PlainKey, Queue
+from rri_metrics.logs._run.series import EPISODE, Key, Refused, Rules, Series, Write
 
 
 class Store:

@@ -10,17 +10,16 @@ import numpy as np
 from torch import Tensor
 
 from rri_metrics._inputs import TensorLike
-from rri_metrics.logs import _arguments as arguments
-from rri_metrics.logs import _messages as messages
-from rri_metrics.logs._arguments import Attribute, AttributeValue
-from rri_metrics.logs._database import Database
-from rri_metrics.logs._logdict import logdict
-from rri_metrics.logs._points import NO_EPISODE, Column, Points, points_of
-from rri_metrics.logs._queue import PlainKey
-from rri_metrics.logs._reading import SeriesInfo, find, find_one, frame_of, info_of, logs_of
-from rri_metrics.logs._series import ENVIRONMENT_STEP, EPISODE, ML_STEP, Rules, Series
-from rri_metrics.logs._sink import Arrays, Scalars, Sink, flatten
-from rri_metrics.logs._store import Store
+from rri_metrics.logs._logdict.core import logdict
+from rri_metrics.logs._run import arguments, messages
+from rri_metrics.logs._run.arguments import Attribute, AttributeValue
+from rri_metrics.logs._run.database import Database
+from rri_metrics.logs._run.points import NO_EPISODE, Column, Points, points_of
+from rri_metrics.logs._run.queue import PlainKey
+from rri_metrics.logs._run.reading import SeriesInfo, find, find_one, frame_of, info_of, logs_of
+from rri_metrics.logs._run.series import ENVIRONMENT_STEP, EPISODE, ML_STEP, Rules, Series
+from rri_metrics.logs._run.store import Store
+from rri_metrics.logs._sinks.base import Arrays, Scalars, Sink, flatten
 
 Env: TypeAlias = str | SupportsIndex
 Envs: TypeAlias = Env | Sequence[Env] | Tensor | np.ndarray

@@ -258,3 +258,9 @@ def test_import_loads_no_optional_dependency():
     code = "import sys, rri_metrics.logs; print(*{name.split('.')[0] for name in sys.modules})"
     optional = {"pandas", "scipy", "matplotlib", "tensorboard", "wandb", "mlflow", "metrana"}
     assert not optional & set(run_python("-c", code).split())
+
+
+def test_pickles_name_assemble_where_the_first_release_had_it():
+    released = b"crri_metrics.logs._logdict\nassemble\n"
+    assert pickle.dumps(example(), protocol=0).startswith(released)
+    assert pickle.loads(released + b"(}}tR.") == logdict()

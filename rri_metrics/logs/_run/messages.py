@@ -11,10 +11,10 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from rri_metrics.logs import _arguments as arguments
-from rri_metrics.logs._arguments import Attribute
-from rri_metrics.logs._points import NO_EPISODE, Points, join, points_of, stretches
-from rri_metrics.logs._series import ENVIRONMENT_STEP, EPISODE, Key, Rules, Write, batch_edges
+from rri_metrics.logs._run import arguments
+from rri_metrics.logs._run.arguments import Attribute
+from rri_metrics.logs._run.points import NO_EPISODE, Points, join, points_of, stretches
+from rri_metrics.logs._run.series import ENVIRONMENT_STEP, EPISODE, Key, Rules, Write, batch_edges
 
 Json: TypeAlias = dict[str, Any]
 

@@ -11,8 +11,8 @@ from typing import Any, ParamSpec, TypeAlias, TypeVar
 from torch import Tensor
 
 from rri_metrics._inputs import as_tensor, named_items
-from rri_metrics.logs._logdict import Concatenation, Records, logdict
-from rri_metrics.logs._trees import map_leaves
+from rri_metrics.logs._logdict.core import Concatenation, Records, logdict
+from rri_metrics.logs._logdict.trees import map_leaves
 
 P = ParamSpec("P")
 R = TypeVar("R")

@@ -6,8 +6,8 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from rri_metrics.logs._points import Points, changes, join, stretches
-from rri_metrics.logs._series import Key, Refused, Rules, Series, counts_steps
+from rri_metrics.logs._run.points import Points, changes, join, stretches
+from rri_metrics.logs._run.series import Key, Refused, Rules, Series, counts_steps
 
 # A `Key` as a plain tuple, which is several times cheaper to make.
 PlainKey: TypeAlias = tuple[str, str, str, str]

@@ -19,8 +19,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from rri_metrics.logs._logdict import logdict
-from rri_metrics.logs._trees import Tree
+from rri_metrics.logs._logdict.core import logdict
+from rri_metrics.logs._logdict.trees import Tree
 
 _MAGIC = b"rri-logs"
 _VERSION = 1

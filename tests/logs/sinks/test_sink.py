@@ -13,7 +13,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rri_metrics.logs import ConsoleSink, JsonlSink, TensorBoardSink
-from rri_metrics.logs._sink_histogram import histogram
+from rri_metrics.logs._sinks.histogram import histogram
 from tests.support import STORED, raises, run_python, run_ranks
 
 

@@ -7,8 +7,16 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from rri_metrics.logs._database import Database
-from rri_metrics.logs._points import NO_EPISODE, Points, changes, decode, encode, join, stretches
+from rri_metrics.logs._run.database import Database
+from rri_metrics.logs._run.points import (
+    NO_EPISODE,
+    Points,
+    changes,
+    decode,
+    encode,
+    join,
+    stretches,
+)
 
 ML_STEP, EPISODE, ENVIRONMENT_STEP = SCALES = ("ML_STEP", "EPISODE", "ENVIRONMENT_STEP")
 

@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 
 from rri_metrics._extras import needs_extra
-from rri_metrics.logs._sink import Arrays, Scalars, Sink, flatten
-from rri_metrics.logs._sink_histogram import Histogram, histogram
+from rri_metrics.logs._sinks.base import Arrays, Scalars, Sink, flatten
+from rri_metrics.logs._sinks.histogram import Histogram, histogram
 
 
 class TensorBoardSink(Sink):

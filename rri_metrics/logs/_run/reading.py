@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from rri_metrics._extras import needs_extra
-from rri_metrics.logs import _arguments as arguments
-from rri_metrics.logs._database import Database
-from rri_metrics.logs._logdict import logdict
-from rri_metrics.logs._points import Points, changes
-from rri_metrics.logs._series import (
+from rri_metrics.logs._logdict.core import logdict
+from rri_metrics.logs._run import arguments
+from rri_metrics.logs._run.database import Database
+from rri_metrics.logs._run.points import Points, changes
+from rri_metrics.logs._run.series import (
     ALL_EPISODES,
     EPISODE,
     ML_STEP,

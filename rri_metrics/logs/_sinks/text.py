@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from rri_metrics.logs._sink import Arrays, Scalars, Sink
-from rri_metrics.logs._sink_histogram import histogram
+from rri_metrics.logs._sinks.base import Arrays, Scalars, Sink
+from rri_metrics.logs._sinks.histogram import histogram
 
 FORMAT_VERSION = 1
 

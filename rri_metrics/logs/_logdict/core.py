@@ -10,8 +10,8 @@ from torch import Tensor
 from torch.utils import _pytree as pytree
 
 from rri_metrics._inputs import as_tensor, named_items, of_one_dtype
-from rri_metrics.logs._tidy import tidy_frame
-from rri_metrics.logs._trees import Tree, entries, entry_shape, map_leaves, named_leaves
+from rri_metrics.logs._logdict.tidy import tidy_frame
+from rri_metrics.logs._logdict.trees import Tree, entries, entry_shape, map_leaves, named_leaves
 
 Axes: TypeAlias = dict[str, dict[str, Any]]
 # For each key, one tree of its `values` and its steps by axis. No axis can be called `values`.

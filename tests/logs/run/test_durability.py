@@ -17,7 +17,8 @@ import numpy as np
 import pytest
 import torch
 
-from rri_metrics.logs import RLRun, _database, load, log, save, spool
+from rri_metrics.logs import RLRun, load, log, save, spool
+from rri_metrics.logs._run import database
 from tests.support import STORED, raises, unchecked
 
 TIMEOUT = 90
@@ -232,7 +233,7 @@ def test_two_writers_of_one_series_merge_or_are_told(path):
 
 
 def test_a_lock_that_is_never_released_times_out(path, monkeypatch):
-    monkeypatch.setattr(_database, "_LOCK_TIMEOUT", 0.05)
+    monkeypatch.setattr(database, "_LOCK_TIMEOUT", 0.05)
     with RLRun(path) as run:
         run.log_env_steps("x", 1.0, env=0, rl_step=0)
         with closing(sqlite3.connect(path)) as other:

@@ -1,0 +1,1 @@
+"""`RLRun`: its calls, the queue behind them, and its SQLite file."""
