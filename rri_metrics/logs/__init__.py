@@ -3,16 +3,20 @@
 from rri_metrics.logs._logdict.core import logdict
 from rri_metrics.logs._logdict.saving import load, save
 from rri_metrics.logs._logdict.spool import log, spool, tap
-from rri_metrics.logs._run.run import RLRun
+from rri_metrics.logs._run.reading import SeriesInfo
+from rri_metrics.logs._run.run import Applied, Latest, RLRun
 from rri_metrics.logs._sinks.base import Sink
 from rri_metrics.logs._sinks.dashboards import MlflowSink, TensorBoardSink, WandbSink
 from rri_metrics.logs._sinks.text import ConsoleSink, JsonlSink
 
 __all__ = [
+    "Applied",
     "ConsoleSink",
     "JsonlSink",
+    "Latest",
     "MlflowSink",
     "RLRun",
+    "SeriesInfo",
     "Sink",
     "TensorBoardSink",
     "WandbSink",

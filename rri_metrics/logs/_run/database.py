@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-_APPLICATION_ID = int.from_bytes(b"rriR")
+_APPLICATION_ID = int.from_bytes(b"rriR", "big")
 _VERSION = 1
 _LOCK_TIMEOUT = 60.0
 
@@ -182,17 +182,22 @@ class Database:
         try:
             yield
         except (sqlite3.Error, UnicodeDecodeError) as error:
-            match getattr(error, "sqlite_errorcode", 0) & 0xFF:
-                case sqlite3.SQLITE_NOTADB:
+            # SQLite's fixed text for each result code: Python 3.10 does not give the code.
+            match str(error):
+                case "file is not a database":
                     raise ValueError(f"{self._name} is not the database of a run.") from None
-                case sqlite3.SQLITE_BUSY | sqlite3.SQLITE_PROTOCOL:
+                case "database is locked" | "locking protocol":
                     raise TimeoutError(f"{self._name} is locked by another process.") from None
-                case sqlite3.SQLITE_FULL | sqlite3.SQLITE_IOERR:
+                case "database or disk is full" | "disk I/O error":
                     raise OSError(
                         f"{self._name} cannot be written: the disk is full or failing ({error}). "
                         "All that was flushed is still there; make room and try again."
                     ) from None
-                case sqlite3.SQLITE_CANTOPEN | sqlite3.SQLITE_READONLY | sqlite3.SQLITE_PERM:
+                case (
+                    "unable to open database file"
+                    | "attempt to write a readonly database"
+                    | "access permission denied"
+                ):
                     raise OSError(f"{self._name} cannot be used: {error}.") from None
             raise self._damaged(error) from None
 
