@@ -6,7 +6,7 @@ import sqlite3
 import time
 import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -38,24 +38,35 @@ _SCHEMA = [f"CREATE TABLE {table} ({' '.join(sql.split())})" for table, sql in _
 class Database:
     """One run's file, or its stand-in in memory. All access is inside `transaction`."""
 
-    def __init__(self, path: str | os.PathLike[str] | None, *, verify: bool) -> None:
+    def __init__(
+        self, path: str | os.PathLike[str] | None, *, verify: bool, read_only: bool
+    ) -> None:
         self.path = None if path is None else Path(path).resolve()
         self._name = "The run in memory" if path is None else os.fspath(path)
         self._connection: sqlite3.Connection | None = None
-        if self.path is not None:
+        self._is_snapshot = False
+        if read_only and self.path is None:
+            raise ValueError("Expected a `path` with `read_only=True`, got None.")
+        if self.path is not None and read_only:
+            os.stat(self._name)  # SQLite would not say that it is missing
+        elif self.path is not None:
             self.path.parent.mkdir(parents=True, exist_ok=True)
         # Closing a writable connection would fold a leftover log into a file that we refuse.
-        self._read_only = self._has_log()
+        self.read_only = read_only or self._log_size() is not None
         try:
             with self.transaction():
                 is_new = self._check_identity()
+                if is_new and read_only:
+                    raise ValueError(f"{self._name} is empty, and not the database of a run.")
                 if verify and not is_new:
                     self._verify()
         except BaseException:
             self.close()
             raise
+        if read_only:
+            return
         self.disconnect()
-        self._read_only = False
+        self.read_only = False
         if is_new:
             self._create()
         with self.transaction():
@@ -65,6 +76,8 @@ class Database:
     def transaction(self, *, write: bool = False) -> Iterator[None]:
         """One consistent view. If the block raises, none of its writes happened."""
         with self._plain_errors():
+            if self._is_snapshot:
+                self.close()  # it would never notice a writer who has come since
             if self._connection is None:
                 self._connection = self._connect()
                 # A commit survives the process at once, and a power cut after the next checkpoint.
@@ -106,17 +119,25 @@ class Database:
             self._connection.close()
             self._connection = None
 
-    def _has_log(self) -> bool:
-        return self.path is not None and self.path.exists() and Path(f"{self.path}-wal").exists()
+    def _log_size(self) -> int | None:
+        """The bytes in the write-ahead log beside the file; None if there is no log."""
+        with suppress(FileNotFoundError):
+            if self.path is not None and self.path.exists():
+                return os.path.getsize(f"{self.path}-wal")
+        return None
 
     def _connect(self) -> sqlite3.Connection:
         uri = ":memory:"
         if self.path is not None:
             uri = self.path.as_uri()
-            if self._read_only:
+            # Even a reader would have to create the log.
+            self._is_snapshot = (
+                not os.access(self.path.parent, os.W_OK) and self._log_size() is None
+            )
+            if self._is_snapshot:
+                uri += "?immutable=1"
+            elif self.read_only:
                 uri += "?mode=ro"
-            elif not os.access(self.path.parent, os.W_OK) and not self._has_log():
-                uri += "?immutable=1"  # even a reader would have to create the log
         return sqlite3.connect(
             uri, _LOCK_TIMEOUT, isolation_level=None, check_same_thread=False, uri=True
         )
@@ -159,7 +180,7 @@ class Database:
         if version != _VERSION or not schema.issuperset(_SCHEMA):
             raise self._damaged("its tables are not those of a run")
         # SQLite would read the rest of the page as zeros. With a log, the log holds that page.
-        if size % page_size and not self._read_only:
+        if size % page_size and not self._log_size():
             raise self._damaged("it ends within a page")
         return False
 

@@ -54,8 +54,11 @@ class RLRun(Sink):
         path: The SQLite file, which is created or continued. Without it, the run is in memory.
         all_ranks: Let `write` and `write_config` work on every rank.
         verify: Check the whole file when opening it. Each read checks its own rows in any case.
+        read_only: Never create or change the run, which others may be writing. SQLite's side
+            files may still appear beside it.
 
     Raises:
+        FileNotFoundError: With `read_only`, there is no such file.
         ValueError: The file is foreign, damaged or from a newer release. It is left untouched.
 
     Example:
@@ -72,10 +75,18 @@ class RLRun(Sink):
         *,
         all_ranks: bool = False,
         verify: bool = True,
+        read_only: bool = False,
     ) -> None:
         super().__init__(all_ranks=all_ranks)
-        self._store = Store(Database(path, verify=verify))
+        self._store = Store(Database(path, verify=verify, read_only=read_only))
         weakref.finalize(self, self._store.close)
+
+    def __repr__(self) -> str:
+        # From memory alone: a debugger or a traceback may ask in the middle of a call.
+        database = self._store.database
+        place = "in memory" if database.path is None else repr(str(database.path))
+        states = ["read-only"] * database.read_only + ["closed"] * self._closed
+        return f"<{type(self).__name__} {', '.join([place, *states])}>"
 
     def log_episodes(
         self,

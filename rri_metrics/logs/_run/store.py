@@ -59,7 +59,7 @@ class Store:
     def transaction(self, *, write: bool = False) -> Iterator[Database]:
         """The database as it is, without the queue."""
         with self.lock:
-            self._check_open()
+            self._check_open(write=write)
             _refuse_reentry(self.database.in_transaction)
             with self.database.transaction(write=write):
                 yield self.database
@@ -83,7 +83,7 @@ class Store:
                 self._changing_queue = False
 
     def _add(self, keys: Sequence[PlainKey], rules: Rules, points: Points) -> None:
-        self._check_open()
+        self._check_open(write=True)
         if not points.size:
             return
         call = self._queue.prepare(keys, rules, points)
@@ -99,9 +99,11 @@ class Store:
             self._commit(self._queue.calls)
         self.drop_queue()
 
-    def _check_open(self) -> None:
+    def _check_open(self, *, write: bool) -> None:
         if self._closed:
             raise ValueError("Cannot use a closed RLRun.")
+        if write and self.database.read_only:
+            raise ValueError("Cannot write to an RLRun that was opened with `read_only=True`.")
 
     def _load(self, key: Key) -> Series:
         with self.transaction() as database:
