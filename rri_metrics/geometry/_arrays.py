@@ -1,5 +1,7 @@
 """The border between users' tensors and the float64 NumPy arrays that geometry works on."""
 
+import math
+import numbers
 from typing import TypeAlias
 
 import numpy as np
@@ -7,7 +9,7 @@ import torch
 from jaxtyping import Float64, Shaped
 from torch import Tensor
 
-from rri_metrics._inputs import as_tensor, wrong_shape
+from rri_metrics._inputs import as_tensor, python_scalar, wrong_shape
 
 Points: TypeAlias = Float64[np.ndarray, "_ 3"]
 Triangles: TypeAlias = Float64[np.ndarray, "_ 3 3"]
@@ -22,6 +24,27 @@ def rows_of_three(name: str, value: object) -> Shaped[Tensor, "n 3"]:
     if rows.ndim != 2 or rows.shape[1] != 3:
         raise wrong_shape(name, "[N, 3]", rows)
     return rows
+
+
+def finite_rows(points: Points) -> np.ndarray:
+    """Which points are no holes."""
+    x, y, z = np.isfinite(points).T  # several times as fast as `all` along so short an axis
+    return np.asarray(x & y & z)
+
+
+def finite_points(name: str, value: object) -> tuple[Points, torch.device]:
+    """A copy of the `[N, 3]` points without holes, and the device that they came from."""
+    rows = rows_of_three(name, value)
+    points = to_numpy(rows)
+    return points.compress(finite_rows(points), axis=0), rows.device
+
+
+def positive(name: str, value: object) -> float:
+    """An option that must be a finite number above zero."""
+    value = python_scalar(value)
+    if not isinstance(value, numbers.Real) or not 0 < float(value) < math.inf:
+        raise ValueError(f"Expected `{name}` to be a finite number > 0, got {value!r}.")
+    return float(value)
 
 
 def to_numpy(tensor: Tensor) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""Exact nearest-neighbour queries: to triangles with libigl, to points with scipy."""
+"""Exact queries of triangles, with libigl."""
 
 from typing import Any
 
@@ -10,7 +10,6 @@ from rri_metrics.geometry._triangles import split_slivers
 
 with needs_extra("geometry"):
     import igl
-    from scipy.spatial import KDTree
 
 
 class TriangleSearch:
@@ -37,30 +36,3 @@ class TriangleSearch:
     def __setstate__(self, state: dict[str, Any]) -> None:
         self._vertices = state["vertices"]
         self._build()
-
-
-def nearest_distances(samples: Points, points: Points, known: Values | float) -> Values:
-    """The distance from each sample to the nearest point, or `known` where that is less."""
-    nearest = np.full(len(samples), known)
-    if not len(points):
-        return nearest
-    tree = KDTree(_distinct(points), leafsize=32, balanced_tree=False, compact_nodes=False)
-    # A sample can only get closer if the points' bounding box is closer.
-    gap = samples - samples.clip(tree.mins, tree.maxes)
-    hopeful = np.flatnonzero(np.einsum("ij,ij->i", gap, gap) < nearest**2)
-    # A search without a bound is slow far from the points, and scipy takes one bound per call.
-    # So samples go in groups whose known distances are within a factor of two.
-    _, octaves = np.frexp(nearest[hopeful])
-    for octave in np.unique(octaves):
-        group = hopeful[octaves == octave]
-        found, _ = tree.query(samples[group], distance_upper_bound=nearest[group].max())
-        nearest[group] = np.minimum(nearest[group], found)
-    return nearest
-
-
-def _distinct(points: Points) -> Points:
-    """`points` without repeats, which a k-d tree cannot split and would scan for every query."""
-    # One sort along a skew direction brings them together, at a fraction of `np.unique`'s cost.
-    points = points.take(np.argsort(points @ np.sqrt([2.0, 3.0, 5.0])), axis=0)
-    x, y, z = (points[1:] != points[:-1]).T
-    return points.compress(np.concatenate([[True], x | y | z]), axis=0)

@@ -5,49 +5,22 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
-from jaxtyping import Float64
 from torch import Tensor
 
 from rri_metrics._inputs import TensorLike, as_tensor, wrong_shape
 from rri_metrics._options import non_negative, whole_number
 from rri_metrics.geometry._arrays import (
     Points,
-    Triangles,
     Values,
     rows_of_three,
     to_numpy,
     to_tensor,
 )
-from rri_metrics.geometry._search import TriangleSearch, nearest_distances
-from rri_metrics.geometry._triangles import areas, clip, sample
-
-
-class SurfaceError(NamedTuple):
-    """The error of a point cloud. All three are NaN if it has no point.
-
-    Attributes:
-        accuracy: The mean distance from the points to the triangles.
-        completeness: The mean distance from the surface to the nearest point, weighted by area.
-        total: Their sum.
-    """
-
-    accuracy: Float64[Tensor, ""]
-    completeness: Float64[Tensor, ""]
-    total: Float64[Tensor, ""]
-
-
-class FScore(NamedTuple):
-    """How much of a point cloud and of the surface lie within a threshold of each other.
-
-    Attributes:
-        precision: The share of the points near the surface; NaN if there is no point.
-        coverage: The share of the surface's area near a point.
-        fscore: Their harmonic mean; 0 if either is 0.
-    """
-
-    precision: Float64[Tensor, ""]
-    coverage: Float64[Tensor, ""]
-    fscore: Float64[Tensor, ""]
+from rri_metrics.geometry._mesh import triangles_of
+from rri_metrics.geometry._neighbours import nearest_distances
+from rri_metrics.geometry._results import FScore, SurfaceError, harmonic_mean
+from rri_metrics.geometry._search import TriangleSearch
+from rri_metrics.geometry._triangles import areas, clip, sample_evenly
 
 
 class Fit(NamedTuple):
@@ -107,17 +80,13 @@ class ReferenceSurface:
         self._seed = whole_number("seed", seed, minimum=0)
         self._squared = squared
         self._low, self._high = np.full(3, -np.inf), np.full(3, np.inf)
-        self._triangles = _triangles_of(vertices, faces)
-        if not areas(self._triangles).any():
-            raise ValueError(
-                f"Expected a surface with an area, got {len(self._triangles)} faces without any."
-            )
+        self._triangles = triangles_of(vertices, faces)
         # Near the origin, coordinates of a map frame lose no more digits.
         self._centre = (self._triangles.min(axis=(0, 1)) + self._triangles.max(axis=(0, 1))) / 2
         centred = self._triangles - self._centre
         self._search = TriangleSearch(centred)
         # By columns, NumPy compares points with a box several times as fast.
-        self._samples = np.asfortranarray(sample(centred, samples, self._seed))
+        self._samples = np.asfortranarray(sample_evenly(centred, samples, self._seed))
 
     def error(self, points: TensorLike) -> SurfaceError:
         """The accuracy, completeness and total error of `[N, 3]` points."""
@@ -140,7 +109,7 @@ class ReferenceSurface:
         nearest = nearest_distances(self._samples, cloud, 2 * threshold or math.inf)
         precision = (self._search.distances(cloud) <= threshold).mean()
         coverage = (nearest <= threshold).mean()
-        fscore = 2 * precision * coverage / (precision + coverage) if coverage else 0.0
+        fscore = harmonic_mean(precision, coverage)
         return FScore(*_scalars(device, precision, coverage, fscore))
 
     def crop(self, low: TensorLike, high: TensorLike) -> "ReferenceSurface":
@@ -193,24 +162,6 @@ class ReferenceSurface:
 
     def _sum(self, distances: Values) -> float:
         return float(np.sum(distances**2 if self._squared else distances))
-
-
-def _triangles_of(vertices: object, faces: object) -> Triangles:
-    coordinates = to_numpy(rows_of_three("vertices", vertices))
-    rows = rows_of_three("faces", faces)
-    if len(rows) and (rows.is_floating_point() or rows.dtype == torch.bool):
-        raise ValueError(f"Expected `faces` to hold integers, got {rows.dtype}.")
-    indices = rows.cpu().long().numpy()
-    if (outside := indices[(indices < 0) | (indices >= len(coordinates))]).size:
-        raise ValueError(
-            f"Expected `faces` to hold indices from 0 to {len(coordinates) - 1}, got {outside[0]}."
-        )
-    triangles: Triangles = coordinates[indices]
-    if (broken := indices[~np.isfinite(triangles).all(axis=2)]).size:
-        raise ValueError(
-            f"Expected `vertices` to be finite, got {coordinates[broken[0]]} in row {broken[0]}."
-        )
-    return triangles
 
 
 def _corner(name: str, value: object) -> Values:

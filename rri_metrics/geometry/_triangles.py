@@ -23,7 +23,7 @@ def areas(triangles: Triangles) -> Values:
     return np.where(twice > rounding * _edge_lengths(triangles).max(axis=1), twice / 2, 0.0)
 
 
-def sample(triangles: Triangles, count: int, seed: int) -> Points:
+def sample_evenly(triangles: Triangles, count: int, seed: int) -> Points:
     """Points spread evenly by area.
 
     Neighbouring triangles are lined up and cut into `count` strips of equal area, with one point
@@ -32,12 +32,26 @@ def sample(triangles: Triangles, count: int, seed: int) -> Points:
     generator = np.random.default_rng(seed)
     triangles = triangles[areas(triangles) > 0]
     triangles = triangles[KDTree(triangles.mean(axis=1), leafsize=1).indices]
-    bounds = np.concatenate([[0], areas(triangles).cumsum()])
     strips = np.arange(count)
-    positions = (strips + generator.random(count)) / count * bounds[-1]
-    face, share = np.divmod(np.interp(positions, bounds, np.arange(len(bounds))), 1)
-    a, b, c = triangles[face.astype(int).clip(max=len(triangles) - 1)].transpose(1, 0, 2)
-    across = (strips * GOLDEN_RATIO + generator.random()) % 1
+    along = (strips + generator.random(count)) / count
+    return _points_at(triangles, along, across=(strips * GOLDEN_RATIO + generator.random()) % 1)
+
+
+def sample_independently(
+    triangles: Triangles, count: int, generator: np.random.Generator
+) -> Points:
+    """Points that are each uniform by area."""
+    along, across = generator.random((2, count))
+    # Finding faces and corners in their order is far quicker, and a shuffle undoes it.
+    points = _points_at(triangles, np.sort(along), across)
+    return points.take(generator.permutation(count), axis=0)
+
+
+def _points_at(triangles: Triangles, along: Values, across: Values) -> Points:
+    """Map the unit square onto the triangles, lined up in their order, keeping shares of area."""
+    bounds = np.concatenate([[0], areas(triangles).cumsum()])
+    face, share = np.divmod(np.interp(along * bounds[-1], bounds, np.arange(len(bounds))), 1)
+    a, b, c = triangles.take(face.astype(int), axis=0, mode="clip").transpose(1, 0, 2)
     points: Points = a + np.sqrt(share)[:, None] * (b - a + across[:, None] * (c - b))
     return points
 
@@ -77,7 +91,7 @@ def split_slivers(triangles: Triangles) -> Triangles:
     is_sliver = 2 * areas(triangles) < SLIVER * lengths.max(axis=1) ** 2
     slivers = triangles[is_sliver]
     a, b, apex = _corners_from(slivers, lengths[is_sliver].argmax(axis=1))
-    along = np.vecdot(apex - a, b - a) / np.vecdot(b - a, b - a)
+    along = ((apex - a) * (b - a)).sum(axis=1) / ((b - a) ** 2).sum(axis=1)
     foot = a + along[:, None] * (b - a)
 
     def snapped(corner: Points) -> Points:

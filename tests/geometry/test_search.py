@@ -4,7 +4,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.spatial.distance import cdist
 
-from rri_metrics.geometry._search import TriangleSearch, nearest_distances
+from rri_metrics.geometry._neighbours import nearest_distances, spaced_out
+from rri_metrics.geometry._search import TriangleSearch
 from tests.geometry.shapes import exact_distance
 
 
@@ -29,3 +30,17 @@ def test_the_pruned_search_equals_brute_force(seed, count, scale):
     known = cdist(samples, old).min(axis=1)
     expected = cdist(samples, np.concatenate([old, new])).min(axis=1)
     np.testing.assert_allclose(nearest_distances(samples, new, known), expected, rtol=1e-12)
+
+
+@given(st.integers(0, 1000), st.integers(0, 300), st.sampled_from([0.01, 0.3, 1.0, 9.0]))
+def test_thinning_equals_a_plain_loop(seed, count, radius):
+    points, kept = np.random.default_rng(seed).normal(size=(count, 3)).round(1), []
+    radius += 1e-6  # no ties on the grid
+    for point in points.tolist():
+        if not kept or cdist([point], kept).min() > radius:
+            kept.append(point)
+    assert spaced_out(points, radius).tolist() == kept
+
+
+def test_thinning_a_crowd_does_not_list_all_its_pairs():
+    assert len(spaced_out(np.random.default_rng(0).random((200_000, 3)), 2.0)) == 1

@@ -1,0 +1,88 @@
+"""Exact nearest-neighbour queries among points, with scipy's k-d tree."""
+
+import math
+
+import numpy as np
+import torch
+
+from rri_metrics._extras import needs_extra
+from rri_metrics.geometry._arrays import Points, Values
+
+with needs_extra("geometry"):
+    from scipy.spatial import KDTree
+
+
+class PointSearch:
+    """A k-d tree without repeated points, which it could not split and would scan in each query."""
+
+    def __init__(self, points: Points) -> None:
+        distinct, self._repeats = without_repeats(points)
+        self.tree = KDTree(distinct, leafsize=32, balanced_tree=False, compact_nodes=False)
+
+    def distances(self, points: Points, bound: float = math.inf, threads: int = 1) -> Values:
+        """The distance from each point to the nearest one here; infinite from `bound` on."""
+        return np.asarray(self.tree.query(points, distance_upper_bound=bound, workers=threads)[0])
+
+    def distances_to(self, other: "PointSearch", bound: float) -> Values:
+        """The distances from all points here to `other`, in no particular order."""
+        # In the tree's order, each query finds in the cache what the one before it needed.
+        order = self.tree.indices
+        found = other.distances(self.tree.data.take(order, axis=0), bound, torch.get_num_threads())
+        return found.repeat(self._repeats[order])
+
+
+def mutual_distances(a: Points, b: Points, bound: float = math.inf) -> tuple[Values, Values]:
+    """The distances from `a` to `b` and back, in no particular order; infinite from `bound` on."""
+    if not len(a):
+        return np.empty(0), np.full(len(b), math.inf)
+    first, second = PointSearch(a), PointSearch(b)
+    return first.distances_to(second, bound), second.distances_to(first, bound)
+
+
+def nearest_distances(samples: Points, points: Points, known: Values | float) -> Values:
+    """The distance from each sample to the nearest point, or `known` where that is less."""
+    nearest = np.full(len(samples), known)
+    if not len(points):
+        return nearest
+    tree = PointSearch(points).tree
+    # A sample can only get closer if the points' bounding box is closer.
+    gap = samples - samples.clip(tree.mins, tree.maxes)
+    hopeful = np.flatnonzero(np.einsum("ij,ij->i", gap, gap) < nearest**2)
+    # A search without a bound is slow far from the points, and scipy takes one bound per call.
+    # So samples go in groups whose known distances are within a factor of two.
+    _, octaves = np.frexp(nearest[hopeful])
+    for octave in np.unique(octaves):
+        group = hopeful[octaves == octave]
+        found, _ = tree.query(samples[group], distance_upper_bound=nearest[group].max())
+        nearest[group] = np.minimum(nearest[group], found)
+    return nearest
+
+
+def spaced_out(points: Points, radius: float) -> Points:
+    """What remains if each point in turn is kept unless a kept one is within `radius`.
+
+    The points must be in random order. They are taken in batches that double. Most of a crowd is
+    then ruled out by earlier batches, so the close pairs within a batch stay few.
+    """
+    kept, start = points[:1], 1
+    while start < len(points):
+        batch = points[start : 2 * start]
+        batch = batch[PointSearch(kept).distances(batch, bound=2 * radius) > radius]
+        pairs = KDTree(batch, balanced_tree=False).query_pairs(radius, output_type="ndarray")
+        stays = np.ones(len(batch), dtype=bool)
+        while len(pairs):
+            earlier, later = pairs.T
+            # A point that waits for no earlier neighbour stays, and rules out its later ones.
+            stays[later[~np.isin(earlier, later)]] = False
+            pairs = pairs[stays[earlier] & stays[later]]
+        kept, start = np.concatenate([kept, batch[stays]]), 2 * start
+    return kept
+
+
+def without_repeats(points: Points) -> tuple[Points, np.ndarray]:
+    """The distinct points, of which there must be one, and how often each occurs."""
+    # One sort along a skew direction brings them together, at a fraction of `np.unique`'s cost.
+    points = points.take(np.argsort(points @ np.sqrt([2.0, 3.0, 5.0])), axis=0)
+    x, y, z = (points[1:] != points[:-1]).T
+    starts = np.flatnonzero(np.concatenate([[True], x | y | z]))
+    return points.take(starts, axis=0), np.diff(starts, append=len(points))

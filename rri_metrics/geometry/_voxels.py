@@ -1,0 +1,61 @@
+"""Thin a cloud on a grid of cubic cells."""
+
+import numpy as np
+import torch
+from jaxtyping import Shaped
+from torch import Tensor
+
+from rri_metrics._inputs import TensorLike
+from rri_metrics.geometry._arrays import Points, finite_rows, positive, rows_of_three, to_numpy
+
+
+def voxel_downsample(points: TensorLike, size: float) -> Shaped[Tensor, "kept 3"]:
+    """The first of the `[N, 3]` points in each cell `floor(point / size)`.
+
+    The points keep their order, type and device. Those that are not finite are left out.
+
+    Examples:
+        >>> voxel_downsample([[1, 0, 0], [3, 0, 0], [0, 1, 0]], 2).tolist()
+        [[1, 0, 0], [3, 0, 0]]
+    """
+    rows = rows_of_three("points", points).detach()
+    cloud = to_numpy(rows)
+    finite = np.flatnonzero(finite_rows(cloud))
+    first = first_of_each(cells_of(cloud[finite], positive("size", size)))
+    return rows[torch.from_numpy(finite[first])]
+
+
+def cells_of(points: Points, size: float) -> Points:
+    """Each point's cell. As floats, the indices cannot wrap around."""
+    cells: Points = np.floor(points / size) + 0.0  # -0.0 has other bytes than 0.0
+    return cells
+
+
+def first_of_each(cells: Points) -> np.ndarray:
+    """The rising indices of the rows that differ from all before them."""
+    return np.sort(np.unique(_labels(cells), return_index=True)[1])
+
+
+def centroids(points: Points, size: float) -> Points:
+    """The mean of each cell's points, on a grid that starts half a cell below their minimum."""
+    if not len(points):
+        return points
+    origin = points.min(axis=0) - size / 2
+    _, cell = np.unique(_labels(cells_of(points - origin, size)), return_inverse=True)
+    sums = np.stack([np.bincount(cell, column) for column in points.T], axis=1)
+    means: Points = sums / np.bincount(cell)[:, None]
+    return means
+
+
+def _labels(cells: Points) -> np.ndarray:
+    """One value per cell that sorts quickly: a number if the occupied box allows it."""
+    if len(cells):
+        x, y, z = (column - column.min() for column in cells.T)
+        rows, columns = y.max() + 1, z.max() + 1
+        if (x.max() + 1) * rows * columns < 2**53:
+            return np.asarray((x * rows + y) * columns + z)
+    return _as_bytes(cells)
+
+
+def _as_bytes(cells: Points) -> np.ndarray:
+    return np.ascontiguousarray(cells).view("S24").ravel()

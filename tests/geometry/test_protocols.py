@@ -1,0 +1,131 @@
+import math
+from collections import defaultdict
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy.spatial.distance import cdist
+
+from rri_metrics import ScoreTable
+from rri_metrics.geometry import Mesh
+from rri_metrics.geometry.protocols import dtu, gennbv, nice_slam, tanks_and_temples
+from tests.geometry.shapes import SQUARE, uneven_square
+from tests.support import raises
+
+SEEDS = given(st.integers(0, 1000))
+
+
+def tanks(prediction, truth):
+    return tanks_and_temples(prediction, truth, threshold=0.1)
+
+
+def floats(row):
+    return {name: value.item() for name, value in row.items()}
+
+
+def clouds(seed, scale):
+    """Two clouds, each with repeats."""
+    generator = np.random.default_rng(seed)
+    return [scale * generator.normal(size=(n, 3))[generator.integers(n, size=n)] for n in (150, 90)]
+
+
+def both_ways(prediction, truth):
+    distances = cdist(prediction, truth)
+    return distances.min(axis=1), distances.min(axis=0)
+
+
+@SEEDS
+def test_nice_slam_equals_brute_force(seed):
+    there, back = both_ways(*clouds(seed, 0.1))
+    expected = [100 * there.mean(), 100 * back.mean(), 100 * np.mean(back < 0.05)]
+    found = floats(nice_slam(*clouds(seed, 0.1)))
+    assert list(found) == ["accuracy", "completion", "completion_ratio"]
+    assert list(found.values()) == pytest.approx(expected, rel=1e-12)
+
+
+@SEEDS
+def test_gennbv_equals_brute_force(seed):
+    prediction, truth = clouds(seed, 0.01)
+    there, back = both_ways(list(set(map(tuple, prediction.round(2)))), truth)
+    expected = 100 * (np.mean(there**2) + np.mean(back**2))
+    assert floats(gennbv(prediction, truth)) == pytest.approx({"chamfer": expected}, rel=1e-12)
+
+
+@SEEDS
+def test_tanks_and_temples_equals_brute_force(seed):
+    def thinned(cloud):
+        voxels = defaultdict(list)
+        for point in cloud:
+            voxels[tuple(np.floor((point - cloud.min(axis=0) + 0.025) / 0.05))].append(point)
+        return [np.mean(points, axis=0) for points in voxels.values()]
+
+    p, r = (np.mean(own < 0.1) for own in both_ways(*map(thinned, clouds(seed, 0.1))))
+    expected = {"precision": p, "recall": r, "fscore": 2 * p * r / (p + r)}
+    assert floats(tanks(*clouds(seed, 0.1))) == pytest.approx(expected, rel=1e-12)
+
+
+def test_dtu_thins_the_prediction_and_drops_far_distances():
+    prediction = [[0, 0, 1]] * 50 + [[0, 0.19, 1], [0, 5, 3], [0, 0, 20]]
+    found = floats(dtu(prediction, [[0, 0.095, 0], [0, 0.095, 0], [0, 5, 0], [50, 0, 0]]))
+    near, high = math.hypot(1, 0.095), math.hypot(20, 0.095)
+    assert high > 20
+    accuracy, completeness = (near + 3) / 2, (2 * near + 3) / 3
+    expected = [accuracy, completeness, (accuracy + completeness) / 2]
+    assert list(found) == ["accuracy", "completeness", "overall"]
+    assert list(found.values()) == pytest.approx(expected)
+
+
+def test_dtu_follows_its_seed():
+    first, again, other = (dtu(*clouds(0, 0.3), seed=seed) for seed in (0, 0, 1))
+    assert first == again != other
+
+
+def test_a_distance_at_the_threshold_does_not_count():
+    assert nice_slam([[0, 0, 0.05]], [[0, 0, 0]])["completion_ratio"] == 0
+    assert tanks([[0, 0, 0.1]], [[0, 0, 0]])["fscore"] == 0
+    assert dtu([[0, 0, 20]], [[0, 0, 0]])["overall"].isnan()
+
+
+def test_each_mesh_gets_its_own_independent_samples():
+    # Among n independent points on a unit square, the nearest is 1 / (2 sqrt(n)) away on average.
+    for other in (SQUARE, uneven_square()):
+        found = nice_slam(Mesh(*SQUARE), Mesh(*other), samples=10_000)
+        assert [found["accuracy"], found["completion"]] == pytest.approx([0.5, 0.5], rel=0.03)
+    first, again, other = (gennbv([[0, 0, 0]], Mesh(*SQUARE), samples=9, seed=s) for s in (0, 0, 1))
+    assert first == again != other
+
+
+@pytest.mark.parametrize("protocol", [nice_slam, gennbv, tanks, dtu])
+def test_holes_are_left_out_and_the_result_is_a_row(protocol):
+    prediction, truth = clouds(0, 0.1)
+    holes = [[math.nan, 0, 0], [0, math.inf, 0]]
+    row = protocol(torch.tensor([*holes, *prediction.tolist()], dtype=float), [*truth, *holes])
+    assert row == protocol(prediction, truth)
+    table = ScoreTable(keys=["scene"])
+    table.update(row, scene="hall")
+    assert table.to_frame().to_dict("records") == [{"scene": "hall", **floats(row)}]
+    with raises(ValueError, "`truth` to hold a finite point"):
+        protocol(prediction, holes)
+
+
+def test_a_prediction_without_points():
+    rows = [protocol([], [[0, 0, 0]]) for protocol in (nice_slam, gennbv, tanks, dtu)]
+    numbers = {name: value for row in rows for name, value in row.items() if not value.isnan()}
+    assert numbers == {"completion_ratio": 0, "recall": 0, "fscore": 0}
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda: dtu(Mesh(*SQUARE), SQUARE[0]), "`prediction` to be points.*sample_points"),
+        (lambda: tanks(SQUARE[0], Mesh(*SQUARE)), "`truth` to be points.*sample_points"),
+        (lambda: tanks_and_temples(SQUARE[0], SQUARE[0], threshold=0), "`threshold`"),
+        (lambda: nice_slam(SQUARE[0], SQUARE[0], samples=0), "`samples`"),
+        (lambda: gennbv(SQUARE[0], [1, 2, 3]), "`truth` to have shape"),
+    ],
+)
+def test_bad_calls(call, message):
+    with raises(ValueError, message):
+        call()
