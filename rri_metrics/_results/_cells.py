@@ -1,4 +1,4 @@
-"""The text of one cell as a label or a score."""
+"""The text of one cell as a label or a number."""
 
 import math
 import re
@@ -45,18 +45,20 @@ def as_label(cell: str) -> str:
 class Labels(dict[str, int]):
     """Numbers the labels of a column. Cells that differ in padding or Unicode form are one."""
 
-    def __init__(self, name: str) -> None:
+    def __init__(self, name: str, *, may_be_empty: bool = False) -> None:
         self.name = name
+        self._may_be_empty = may_be_empty
         self._codes: dict[str, int] = {}
 
     def __missing__(self, cell: str) -> int:
         label = as_label(cell)
-        if not label:
-            raise BadFile(
-                "expected a label, got none. Remove rows of totals or units.", column=self.name
-            )
+        if not label and not self._may_be_empty:
+            raise BadFile("expected a label, got none. Remove rows of totals or units.")
         self[cell] = self._codes.setdefault(label, len(self._codes))
         return self[cell]
+
+    def text(self, code: int) -> str:
+        return list(self._codes)[code]
 
     def totals(self) -> list[str]:
         """The labels that a spreadsheet gives to rows of totals."""
@@ -66,8 +68,8 @@ class Labels(dict[str, int]):
         return pd.Categorical.from_codes(codes, pd.Index(list(self._codes)))
 
 
-class Scores:
-    """Parses one file's scores, and checks that they leave no doubt about the decimal mark."""
+class Numbers:
+    """Parses a column of one file, and checks that it leaves no doubt about the decimal mark."""
 
     def __init__(self, name: str, decimal: str | None, separator: str | None) -> None:
         self._name = name
@@ -90,10 +92,10 @@ class Scores:
             grouped = self._comma == "." and re.fullmatch(r"[+-]?\d+([.,]\d+){2,}", trim(cell))
             hint = " To read thousands separators, give --decimal." if grouped else ""
             cause = f"expected a number, got {cell[:60]!r}.{hint}"
-            raise BadFile(cause, column=self._name) from None
+            raise BadFile(cause) from None
 
     def check(self) -> None:
-        """Raise if the scores so far could be read in two ways."""
+        """Raise if the numbers so far could be read in two ways."""
         if self._decimal or not self._first:
             return
         *earlier, (mark, (line, cell)) = self._first.items()
@@ -113,8 +115,7 @@ class Scores:
         whole, mark, rest = trim(cell).partition(decimal)
         if grouping in rest or not _GROUPED[grouping].fullmatch(whole):
             raise BadFile(
-                f"expected a number with the decimal mark {decimal!r}, got {cell[:60]!r}.",
-                column=self._name,
+                f"expected a number with the decimal mark {decimal!r}, got {cell[:60]!r}."
             )
         return whole.replace(grouping, "") + mark + rest
 

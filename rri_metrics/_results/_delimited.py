@@ -3,44 +3,32 @@
 import csv
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
 from itertools import chain, islice
 from operator import itemgetter
 
 from rri_metrics._results._cells import BadFile, trim
-from rri_metrics._results._json import json_rows
-from rri_metrics._results._source import Rows, Source, find_columns, resemblance
-from rri_metrics._wording import some
+from rri_metrics._results._source import HEADER_LINES, Cells, Source, miscounted, resemblance
 
-_HEADER_LINES = 100
+_QUOTES = " A cell that holds the separator needs quotes."
 
 
-def text_source(lines: Iterator[str], size: int, names: Sequence[str]) -> Source:
-    """JSON lines, or delimited text whose header is the first line that has all `names`."""
-    head = list(islice(lines, _HEADER_LINES))
-    first = next(filter(None, map(trim, head)), None)
-    if first is None:
-        raise BadFile("it is empty.")
-    if re.match(r'\{\s*("|\}|$)', first):
-        return Source(json_rows(chain(head, lines), names), size)
-    if re.match(r"\[\s*(\{|$)", first):
-        raise BadFile(
-            "it is one JSON array, not one object per line. From pandas, save it with "
-            "`to_json(orient='records', lines=True)`."
-        )
+def delimited_source(lines: Iterator[str], size: int, names: Sequence[str]) -> Source:
+    """The header is the first line that has the most of `names`."""
+    head = list(islice(lines, HEADER_LINES))
     declared = re.fullmatch(r'"?sep=(.)"?[,;\t ]*\n?', head[0], re.IGNORECASE)
     # The limit guards memory, and the file is in memory already.
     csv.field_size_limit(2**31 - 1)
+    text = "".join(head)
+    separators = declared[1] if declared else [mark for mark in ",;\t|" if mark in text] or ","
     readings = (
         _reading(head, start, separator)
-        for start in range(len(head))
-        for separator in (declared[1] if declared else ",;\t|")
+        for start in range(bool(declared) and len(head) > 1, len(head))
+        for separator in separators
     )
-    number, separator, header = max(readings, key=lambda reading: resemblance(reading[2], names))
-    if not resemblance(header, names)[0] and any(line.startswith('{"') for line in head):
-        return Source(json_rows(chain(head, lines), names), size)
-    body = chain(head[number:], lines)
-    rows = _delimited_rows(body, number, separator, header, find_columns(header, names, number))
-    return Source(rows, size, separator=separator)
+    line, separator, header = max(readings, key=lambda reading: resemblance(reading[2], names))
+    rows = partial(_rows, chain(head[line:], lines), line, separator, header)
+    return Source("CSV", header, rows, size, line, separator=separator)
 
 
 def _reading(head: list[str], start: int, separator: str) -> tuple[int, str, list[str]]:
@@ -54,29 +42,32 @@ def _reading(head: list[str], start: int, separator: str) -> tuple[int, str, lis
     return start + reader.line_num, separator, cells
 
 
-def _delimited_rows(
-    lines: Iterable[str], above: int, separator: str, header: list[str], positions: list[int]
-) -> Rows:
+def _rows(
+    lines: Iterable[str], above: int, separator: str, header: list[str], positions: Sequence[int]
+) -> Cells:
     width = max(index for index, name in enumerate(header, 1) if trim(name))
-    pick, last = itemgetter(*positions), positions[-1]
+    last = positions[-1]
+    pick = itemgetter(*positions) if len(positions) > 1 else itemgetter(slice(last, last + 1))
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
     following, first_line, first_length = above + 1, 0, 0
+    heading, bare_header = [header[last]], _bare(header)
     try:
         for cells in reader:
             line, following = following, above + reader.line_num + 1
             if not "".join(cells).strip():
                 continue
-            # Files that were joined end to end repeat their header.
-            if cells[last : last + 1] == [header[last]] and _bare(cells) == _bare(header):
+            # Files that were joined end to end repeat their header, perhaps behind a mark.
+            suspect = cells[last : last + 1] == heading or cells[0][:1] == "\ufeff"
+            if suspect and _bare(cells) == bare_header:
                 continue
             if len(cells) != width and (len(cells) < width or "".join(cells[width:]).strip()):
-                raise _miscounted(cells, line, width, "the header")
+                raise miscounted(cells, line, width, "the header", _QUOTES)
             # All rows may end in a spare separator. If only some do, their cells may have shifted.
             if len(cells) != first_length:
                 if not first_line:
                     first_line, first_length = line, len(cells)
                 elif max(len(cells), first_length) > len(header):
-                    raise _miscounted(cells, line, first_length, f"line {first_line}")
+                    raise miscounted(cells, line, first_length, f"line {first_line}", _QUOTES)
             yield line, pick(cells)
     except csv.Error as error:
         raise BadFile(f"a quote is misplaced or never closed ({error}).", following) from None
@@ -85,9 +76,3 @@ def _delimited_rows(
 def _bare(cells: list[str]) -> list[str]:
     # Behind a byte order mark, the reader takes quotes for text.
     return [trim(cell).strip('"') for cell in cells]
-
-
-def _miscounted(cells: list[str], line: int, count: int, like: str) -> BadFile:
-    hint = " A cell that holds the separator needs quotes." * (len(cells) > count)
-    got = f"{len(cells)}: {some(cells, 8)}.{hint}"
-    return BadFile(f"expected {count} cells, as in {like}, got {got}", line)

@@ -5,10 +5,10 @@ from typing import Any
 
 from rri_metrics._extras import needs_extra
 from rri_metrics._results._cells import BadFile
-from rri_metrics._results._source import Rows, Source, as_cell, find_columns
+from rri_metrics._results._source import Cells, Source, as_cell
 
 
-def parquet_source(data: bytes, names: Sequence[str]) -> Source:
+def parquet_source(data: bytes) -> Source:
     with needs_extra("report"):
         import pyarrow as pa
         import pyarrow.parquet as pq
@@ -17,12 +17,12 @@ def parquet_source(data: bytes, names: Sequence[str]) -> Source:
         if name in ranges:
             return map(str, ranges[name])
         batches = file.iter_batches(columns=[name], use_threads=False)
-        return (as_cell(value, name) for batch in batches for value in batch[name].to_pylist())
+        return (as_cell(value) for batch in batches for value in batch[name].to_pylist())
 
-    def rows() -> Rows:
+    def rows(positions: Sequence[int]) -> Cells:
         try:
             # Damage can cut a column short without an error from Arrow.
-            cells = zip(*map(column, wanted), strict=True)
+            cells = zip(*(column(header[position]) for position in positions), strict=True)
             yield from zip(range(1, size + 1), cells, strict=True)
         except (pa.ArrowException, OSError, ValueError) as error:
             raise BadFile(f"it is a damaged Parquet file: {error}") from None
@@ -34,8 +34,7 @@ def parquet_source(data: bytes, names: Sequence[str]) -> Source:
         raise BadFile(f"it is a cut or damaged Parquet file: {error}") from None
     ranges = _range_index(file.schema_arrow, size)
     header = [*stored, *ranges]
-    wanted = [header[position] for position in find_columns(header, names)]
-    return Source(rows(), size, place="row")
+    return Source("Parquet", header, rows, size, place="row")
 
 
 def _range_index(schema: Any, size: int) -> dict[str, range]:

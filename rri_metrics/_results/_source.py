@@ -2,30 +2,37 @@
 
 import re
 import unicodedata
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 from rri_metrics._results._cells import BadFile, trim
 from rri_metrics._wording import some
 
-Rows = Iterator[tuple[int, Sequence[str]]]
+HEADER_LINES = 100
+
+Cells = Iterator[tuple[int, Sequence[str]]]
 
 
 class Source(NamedTuple):
-    rows: Rows
-    size: int
+    """A table whose header is known, and whose rows are still to be read."""
+
+    format: str
+    header: Sequence[str]
+    rows: Callable[[Sequence[int]], Cells]  # Given positions in the header. It is called once.
+    size: int  # About how many rows there are.
+    header_line: int | None = None
     place: str = "line"
     separator: str | None = None
 
 
-def as_cell(value: object, key: str) -> str:
-    if isinstance(value, list | dict):
-        raise BadFile(f"expected one value, got a {type(value).__name__}.", column=key)
+def as_cell(value: object) -> str:
     if isinstance(value, bytes):  # Some Parquet writers do not mark text as text.
         return value.decode(errors="backslashreplace")
     return "" if value is None or value != value else str(value)
 
 
+@lru_cache(maxsize=4096)
 def _gist(name: str) -> str:
     return re.sub(r"[\s_]+", "_", unicodedata.normalize("NFKC", trim(name)).casefold())
 
@@ -37,22 +44,23 @@ def matching(header: Sequence[str], name: str) -> list[int]:
 
 
 def resemblance(cells: Sequence[str], names: Sequence[str]) -> tuple[int, int]:
-    """How much a line looks like the header. Of those that lack names, a wide one is likelier."""
+    """How much a row looks like the header: by the `names` in it, then by its cells with words."""
     found = len(set(map(_gist, cells)) & set(map(_gist, names)))
-    return found, 0 if found == len(names) else len(cells)
+    is_whole = found == len(names) > 1
+    return found, 0 if is_whole else sum(any(map(str.isalpha, cell)) for cell in cells)
 
 
-def find_columns(header: Sequence[str], names: Sequence[str], line: int | None = None) -> list[int]:
-    positions = []
-    for name in names:
-        found = matching(header, name)
-        if len(found) != 1:
-            raise BadFile(
-                f"expected one column {name!r}, got {len(found) or 'none'} among "
-                f"{some(header, 30)}. See --help for the options that name columns.",
-                line,
-            )
-        if found[0] in positions:
-            raise BadFile(f"expected each option to name another column, got {name!r} twice.")
-        positions += found
-    return positions
+def find_column(header: Sequence[str], name: str, line: int | None = None, hint: str = "") -> int:
+    found = matching(header, name)
+    if len(found) != 1:
+        raise BadFile(
+            f"expected one column {name!r}, got {len(found) or 'none'} among "
+            f"{some(header, 30)}.{hint * (not found)}",
+            line,
+        )
+    return found[0]
+
+
+def miscounted(cells: Sequence[str], line: int, count: int, like: str, hint: str = "") -> BadFile:
+    got = f"{len(cells)}: {some(cells, 8)}.{hint * (len(cells) > count)}"
+    return BadFile(f"expected {count} cells, as in {like}, got {got}", line)

@@ -10,7 +10,9 @@ from typing import Any
 import pandas as pd
 
 from rri_metrics._extras import needs_extra
-from rri_metrics._results._files import read_files
+from rri_metrics._results._paths import find_files
+from rri_metrics._results._query import Query
+from rri_metrics._results._read import read_files
 from rri_metrics._wording import some
 from rri_metrics.cli._aggregate import aggregate
 from rri_metrics.cli._compare import compare
@@ -36,7 +38,10 @@ def run(
     if plot is not None:
         _prepare_plot(plot)
     labels = [options[key] for key in ("policy", "unit", "task", "run") if key in options]
-    table = read_files(files, labels, options["score"], decimal, note)
+    notes: list[str] = []
+    table = read_files(find_files(files), Query([options["score"]], labels, decimal=decimal), notes)
+    for text in notes:
+        note(text)
     if len(table) * options.get("resamples", 0) > _SLOW_DRAWS:
         note(f"resampling {len(table):,} rows {options['resamples']:,} times; this takes a while")
     with warnings.catch_warnings(record=True) as caught:

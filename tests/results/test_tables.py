@@ -5,6 +5,7 @@ import lzma
 import math
 import pickle
 import re
+import warnings
 
 import numpy as np
 import pandas as pd
@@ -12,7 +13,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rri_metrics._results import _files
+from rri_metrics._results import _limits, read_results
 from tests.support import raises
 
 CLEAN = "policy,scene,rri\nNA,007,0.5\ncafé,7,-1.25\n"
@@ -30,7 +31,11 @@ def read(tmp_path_factory):
         paths = [folder / name for name in ("first", "second")[: len(contents)]]
         for path, data in zip(paths, contents, strict=True):
             path.write_bytes(data.encode() if isinstance(data, str) else data)
-        table = _files.read_files([*map(str, paths)], ["policy", "scene"], "rri", decimal, note)
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always")
+            table = read_results(paths, "rri", labels=["policy", "scene"], decimal=decimal)
+        for warning in caught:
+            note(str(warning.message))
         return table.to_numpy().tolist()
 
     return read
@@ -102,7 +107,7 @@ def test_a_miscount_in_parquet_loses_no_rows(read):
 def test_two_spellings_of_one_column(tmp_path):
     (path := tmp_path / "scores.csv").write_text(CLEAN, encoding="utf-8")
     with raises(ValueError, "each option to name another column, got 'SCENE' twice"):
-        _files.read_files([str(path)], ["policy", "scene"], "SCENE", None, print)
+        read_results(path, "SCENE", labels=["policy", "scene"])
 
 
 def test_notes(read):
@@ -174,11 +179,10 @@ BAD = {
     ", line 1: expected one JSON object per line": "// comment\n" + JSON,
     "too deeply nested": JSON + "[" * 100_000,
     ", line 3: got '3', not a JSON object": JSON + "3",
-    ", line 1, column 'rri': expected one value, got a list": JSON.replace("0.5", "[0.5]"),
+    ", line 1, column 'rri': expected a number, got \"['0.5']\"": JSON.replace("0.5", "[0.5]"),
     ", line 1, column 'rri': expected a number, got '1,234'": JSON.replace("0.5", '"1,234"'),
     ", line 1, column 'policy': expected a label": JSON.replace('"NA"', "null"),
     ": expected one column 'rri', got none": JSON.replace("rri", "x"),
-    ": it is one JSON array": FRAME.to_json(orient="records", indent=1),
     ", row 2, column 'scene': expected a label": FRAME.assign(scene=[1, math.nan]).to_parquet(),
     "cut or damaged Parquet": FRAME.to_parquet()[:-20],
     "compression is damaged": gzip.compress(CLEAN.encode())[:-9],
@@ -214,13 +218,13 @@ def test_a_damaged_file_is_read_or_named(read, data, choices):
 def test_limits(read, tmp_path, monkeypatch):
     huge = tmp_path / "huge.csv"
     with huge.open("wb") as file:
-        file.truncate(_files.MOST_BYTES + 1)
+        file.truncate(_limits.BYTES + 1)
     with raises(ValueError, "2,000,000,001 bytes, but the limit is 2,000,000,000"):
-        _files.read_files([str(huge)], ["policy"], "rri", None, print)
-    monkeypatch.setattr(_files, "MOST_BYTES", 5_000)
+        read_results(huge, "rri")
+    monkeypatch.setattr(_limits, "BYTES", 5_000)
     with raises(ValueError, "limit of 5,000 bytes"):
         read(gzip.compress(CLEAN.encode() * 1_000))
-    monkeypatch.setattr(_files, "MOST_ROWS", 3)
+    monkeypatch.setattr(_limits, "ROWS", 3)
     for second in CLEAN, FRAME.to_parquet():
         with raises(ValueError, "second: it passes the limit of 3 rows"):
             read(CLEAN, second)

@@ -1,0 +1,42 @@
+"""What the user is told while files are read."""
+
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+from rri_metrics._extras import needs_extra
+from rri_metrics._results._paths import File
+
+
+class Feedback:
+    """Adds to `notes`, and shows a progress bar until `close` if standard error is a terminal."""
+
+    def __init__(self, files: Sequence[File], notes: list[str]) -> None:
+        self._notes = notes
+        self._file = File("", 0, {})
+        self._bytes_before = 0
+        self._bar: Any = None
+        if sys.stderr is not None and sys.stderr.isatty():
+            with needs_extra("report"):
+                from tqdm import tqdm
+            total = sum(file.size for file in files)
+            self._bar = tqdm(desc="reading", total=total, unit="B", unit_scale=True, leave=False)
+
+    def start(self, file: File) -> None:
+        self._bytes_before += self._file.size
+        self._file = file
+        self.reached(0, 1)
+
+    def reached(self, done: int, total: int) -> None:
+        """How far the current file has been read, in any unit."""
+        if self._bar is not None:
+            within = self._file.size * min(done, total) // max(total, 1)
+            self._bar.update(self._bytes_before + within - self._bar.n)
+
+    def note(self, text: str) -> None:
+        """Something to know about the current file."""
+        self._notes.append(f"{self._file.path}: {text}")
+
+    def close(self) -> None:
+        if self._bar is not None:
+            self._bar.close()

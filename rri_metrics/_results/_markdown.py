@@ -1,0 +1,50 @@
+"""A Markdown table, with or without text around it."""
+
+import re
+from collections.abc import Sequence
+from itertools import chain, islice, pairwise
+
+from rri_metrics._results._cells import trim
+from rri_metrics._results._source import Cells, Source, miscounted
+from rri_metrics._results._text import Text
+
+
+def is_markdown(head: Sequence[str], delimited: Source) -> bool:
+    """Whether the header that was found has bars between its cells and a rule below it."""
+    below = filter(trim, head[delimited.header_line :])
+    return delimited.separator == "|" and _is_rule(next(below, ""))
+
+
+def markdown_source(text: Text, delimited: Source) -> Source:
+    """The rows of all tables that have this header."""
+    start = delimited.header_line or 1
+    lines = islice(enumerate(text.lines(), 1), start - 1, None)
+    filled = (numbered for numbered in lines if trim(numbered[1]))
+    first = next(filled)
+    header = _cells(first[1])
+
+    def rows(positions: Sequence[int]) -> Cells:
+        is_ours = True
+        for (number, line), (_, below) in pairwise(chain([first], filled, [(0, "")])):
+            if "|" not in line or _is_rule(line):
+                continue
+            cells = _cells(line)
+            if _is_rule(below):
+                is_ours = cells == header
+            elif is_ours and any(cells):
+                if len(cells) != len(header):
+                    raise miscounted(cells, number, len(header), "the header")
+                yield number, [cells[position] for position in positions]
+
+    return delimited._replace(format="Markdown", header=header, rows=rows)
+
+
+def _is_rule(line: str) -> bool:
+    return "|" in line and "-" in line and not trim(line).strip("|-: \t")
+
+
+def _cells(line: str) -> list[str]:
+    inside = re.sub(r"^\||(?<!\\)\|$", "", trim(line))
+    # A backslash makes the punctuation after it plain text.
+    cells = re.split(r"(?<!\\)\|", inside)
+    return [re.sub(r"\\([!-/:-@\[-`{-~])", r"\1", cell.strip()) for cell in cells]
