@@ -9,19 +9,26 @@ with needs_extra("report"):
         probability_of_improvement,
     )
     from rri_metrics.compare._comparison import Comparison, RecoveredFraction, compare_policies
+    from rri_metrics.compare._curves import learning_curves
     from rri_metrics.compare._plots import (
         plot_aggregate_scores,
+        plot_learning_curves,
         plot_performance_profile,
         plot_probability_of_improvement,
     )
+    from rri_metrics.compare._scores import final_scores, normalize_scores
 
 __all__ = [
     "Comparison",
     "RecoveredFraction",
     "aggregate_scores",
     "compare_policies",
+    "final_scores",
+    "learning_curves",
+    "normalize_scores",
     "performance_profile",
     "plot_aggregate_scores",
+    "plot_learning_curves",
     "plot_performance_profile",
     "plot_probability_of_improvement",
     "probability_of_improvement",

@@ -1,26 +1,22 @@
 """Scores on a benchmark of many tasks, after Agarwal et al. (2021)."""
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Hashable
+from functools import partial
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from rri_metrics._options import whole_number
 from rri_metrics._wording import counted, some
-from rri_metrics.compare._bootstrap import (
-    AGGREGATES,
-    Runs,
-    aggregates,
-    bootstrap,
-    improvement,
-    profile,
+from rri_metrics.compare._bootstrap import AGGREGATES, aggregates, improvement, profile
+from rri_metrics.compare._resampler import Resampler
+from rri_metrics.compare._tidy import (
+    ascending,
+    direction,
+    find_policy,
+    means_by_policy,
+    warn,
 )
-from rri_metrics.compare._tidy import direction, find_policy, means_by_policy, warn
-
-# From benchmarks/coverage.py.
-_ENOUGH_RUNS = 10
-_ENOUGH_RESAMPLES = 1_000
 
 
 def aggregate_scores(
@@ -28,10 +24,11 @@ def aggregate_scores(
     score: str,
     *,
     policy: str = "policy",
-    task: str = "task",
-    run: str = "seed",
+    task: str | None = "task",
+    run: str | None = "seed",
     resamples: int = 10_000,
     seed: int = 0,
+    bootstrap: str = "stratified",
 ) -> pd.DataFrame:
     r"""Four summaries of each policy's normalised scores, with 95% bootstrap intervals.
 
@@ -49,20 +46,27 @@ def aggregate_scores(
         table: One row per run.
         score: The column of scores, on a scale that all tasks share.
         policy: The column that names the policy.
-        task: The column that names the task.
-        run: The column that tells a task's runs apart.
+        task: The column that names the task, or `None` for one task.
+        run: The column that tells a task's runs apart, or `None` for one run.
         resamples: The number of bootstrap resamples.
         seed: The same seed gives the same intervals, whatever the order of the rows.
+        bootstrap: `"stratified"` is rliable's, and too narrow below ten runs. `"rescaled"` draws
+            n - 1 of a task's n runs and widens the interval by t / z. `"shared"` does so with the
+            same runs for all tasks, for one model per run that is scored on every task.
 
     Returns:
         The columns `policy`, `statistic`, `value`, `low` and `high`.
     """
-    suite = _Suite(table, score, policy, task, run, resamples, seed)
-    suite.note_missing_tasks()
-    for name, scores in suite.scores.items():
-        suite.estimate(name, AGGREGATES, aggregates, scores)
-    warn(suite.notes())
-    return suite.frame("statistic")
+    resampler = Resampler(score, bootstrap, resamples, seed)
+    scores = _run_scores(table, score, resampler, policy, task, run)
+    resampler.note_missing_tasks({name: _tasks(own) for name, own in scores.items()})
+    resampler.note_raw_scores(scores.values())
+    for name, own in scores.items():
+        resampler.estimate((name,), list(AGGREGATES), aggregates, own)
+    result = resampler.finish(scores, "statistic")
+    result.loc[(result["statistic"] == "optimality_gap") & (result["low"] < 0), "low"] = 0.0
+    warn(resampler.notes)
+    return result
 
 
 def probability_of_improvement(
@@ -71,10 +75,11 @@ def probability_of_improvement(
     *,
     baseline: Hashable,
     policy: str = "policy",
-    task: str = "task",
-    run: str = "seed",
+    task: str | None = "task",
+    run: str | None = "seed",
     resamples: int = 10_000,
     seed: int = 0,
+    bootstrap: str = "stratified",
     higher_is_better: bool = True,
 ) -> pd.DataFrame:
     r"""The chance that a run of each policy beats a run of `baseline` on a random task.
@@ -86,17 +91,24 @@ def probability_of_improvement(
     Returns:
         The columns `policy`, `baseline`, `value`, `low` and `high`.
     """
-    suite = _Suite(table, score, policy, task, run, resamples, seed)
+    resampler = Resampler(score, bootstrap, resamples, seed)
+    scores = _run_scores(table, score, resampler, policy, task, run)
     sign = direction(higher_is_better)
-    baseline = find_policy("baseline", baseline, suite.scores)
-    if len(suite.scores) == 1:
+    baseline = find_policy("baseline", baseline, scores)
+    if len(scores) == 1:
         raise ValueError(f"Expected a policy besides the baseline {baseline!r}, got none.")
-    for name in suite.scores:
-        if name != baseline:
-            scores, rival = suite.paired(name, baseline)
-            suite.estimate(name, [baseline], improvement, sign * scores, sign * rival)
-    warn(suite.notes())
-    return suite.frame("baseline")
+    for name in (name for name in scores if name != baseline):
+        pair = scores[name], scores[baseline]
+        if unpaired := sorted(set(_tasks(pair[0])) ^ set(_tasks(pair[1]))):
+            resampler.notes.append(
+                f"Pairing {some([name, baseline])}: left out "
+                f"{counted(len(unpaired), 'unpaired task')} ({some(unpaired)})."
+            )
+        paired = (sign * own[~_tasks(own).isin(unpaired)] for own in pair)
+        resampler.estimate((name,), [baseline], improvement, *paired)
+    result = resampler.finish(scores, "baseline")
+    warn(resampler.notes)
+    return _as_shares(result)
 
 
 def performance_profile(
@@ -105,10 +117,11 @@ def performance_profile(
     *,
     thresholds: ArrayLike | None = None,
     policy: str = "policy",
-    task: str = "task",
-    run: str = "seed",
+    task: str | None = "task",
+    run: str | None = "seed",
     resamples: int = 10_000,
     seed: int = 0,
+    bootstrap: str = "stratified",
 ) -> pd.DataFrame:
     r"""The share of each policy's runs that score above each threshold, $P(X > \tau)$.
 
@@ -119,112 +132,47 @@ def performance_profile(
     Returns:
         The columns `policy`, `threshold` (ascending), `value`, `low` and `high`.
     """
-    suite = _Suite(table, score, policy, task, run, resamples, seed)
-    suite.note_missing_tasks()
+    resampler = Resampler(score, bootstrap, resamples, seed)
+    scores = _run_scores(table, score, resampler, policy, task, run)
+    resampler.note_missing_tasks({name: _tasks(own) for name, own in scores.items()})
     if thresholds is None:
-        every = np.concatenate(list(suite.scores.values()))
+        every = np.concatenate(list(scores.values()))
         thresholds = np.linspace(every.min(), every.max(), 101)
-    levels = np.asarray(thresholds, dtype=np.float64)
-    if levels.ndim > 1 or not levels.size or not np.isfinite(levels).all():
-        raise ValueError(f"Expected `thresholds` to be a list of finite numbers, got {levels}.")
-    levels = np.unique(levels)
-    for name, scores in suite.scores.items():
-        suite.estimate(name, levels.tolist(), lambda runs: profile(runs, levels), scores)
-    warn(suite.notes())
-    return suite.frame("threshold")
+    levels = ascending("thresholds", thresholds)
+    for name, own in scores.items():
+        resampler.estimate((name,), levels.tolist(), partial(profile, thresholds=levels), own)
+    result = resampler.finish(scores, "threshold")
+    warn(resampler.notes)
+    return _as_shares(result)
 
 
-class _Suite:
-    """Each policy's run scores, indexed by task, and the estimates and notes made from them."""
+def _run_scores(
+    table: pd.DataFrame,
+    score: str,
+    resampler: Resampler,
+    policy: str,
+    task: str | None,
+    run: str | None,
+) -> dict[Hashable, pd.Series]:
+    """Each policy's scores, indexed by task and run."""
+    means = means_by_policy(table, score, resampler.notes, policy=policy, task=task, run=run)
+    if all(runs.empty for runs in means.values()):
+        raise ValueError(f"Expected column {score!r} to hold a finite score, got none.")
+    for name, runs in means.items():
+        resampler.check_labels(name, runs.index)
+    if repeated := [name for name, runs in means.items() if (runs["size"] > 1).any()]:
+        same = " and ".join(str(column) for column in (task, run) if column is not None) or policy
+        resampler.notes.append(
+            f"{some(repeated)}: rows with the same {same} were averaged into one run."
+        )
+    return {name: runs["mean"] for name, runs in means.items()}
 
-    def __init__(
-        self,
-        table: pd.DataFrame,
-        score: str,
-        policy: str,
-        task: str,
-        run: str,
-        resamples: int,
-        seed: int,
-    ) -> None:
-        self._score = score
-        self._resamples = whole_number("resamples", resamples)
-        self._seed = whole_number("seed", seed, minimum=0)
-        self._rows: list[tuple[object, ...]] = []
-        self._few_runs: dict[Hashable, int] = {}
-        self._notes: list[str] = []
-        means = means_by_policy(table, score, self._notes, policy=policy, task=task, run=run)
-        self.scores = {name: runs["mean"].droplevel("run") for name, runs in means.items()}
-        if all(runs.empty for runs in means.values()):
-            raise ValueError(f"Expected column {score!r} to hold a finite score, got none.")
-        if repeated := [name for name, runs in means.items() if (runs["size"] > 1).any()]:
-            self._notes.append(
-                f"{some(repeated)}: rows with the same {task} and {run} were averaged into one run."
-            )
-        if resamples < _ENOUGH_RESAMPLES:
-            self._notes.append(
-                f"With {counted(resamples, 'resample')}, intervals are noisy and too narrow. "
-                f"Use {_ENOUGH_RESAMPLES:,} or more."
-            )
 
-    def note_missing_tasks(self) -> None:
-        tasks = {name: set(scores.index.unique()) for name, scores in self.scores.items()}
-        every = set().union(*tasks.values())
-        self._notes += [
-            f"{str(name)!r} lacks {counted(len(every - own), 'task')} that others have "
-            f"({some(sorted(every - own))}), so its figures do not compare with theirs."
-            for name, own in tasks.items()
-            if own != every
-        ]
+def _tasks(scores: pd.Series) -> pd.Index:
+    return scores.index.get_level_values("task")
 
-    def paired(self, *names: Hashable) -> list[pd.Series]:
-        """Two policies' scores on the tasks that both have."""
-        first, second = (self.scores[name] for name in names)
-        if unpaired := sorted(set(first.index) ^ set(second.index)):
-            self._notes.append(
-                f"Pairing {some(names)}: left out {counted(len(unpaired), 'unpaired task')} "
-                f"({some(unpaired)})."
-            )
-        return [scores[~scores.index.isin(unpaired)] for scores in (first, second)]
 
-    def estimate(
-        self,
-        name: Hashable,
-        keys: Sequence[Hashable],
-        statistic: Callable[..., Callable[..., np.ndarray]],
-        *scores: pd.Series,
-    ) -> None:
-        """Add a row for each of `keys`, which name the values of `statistic`."""
-        estimates = np.full((len(keys), 3), np.nan)
-        if len(scores[0]):
-            samples = [Runs(own.to_numpy(), pd.factorize(own.index)[0]) for own in scores]
-            estimates = bootstrap(statistic(*samples), samples, self._resamples, self._seed)
-            fewest = int(min(runs.sizes.min() for runs in samples))
-            if np.isnan(estimates[:, 1]).all():
-                self._notes.append(
-                    f"{str(name)!r} has one run per task and so no interval: it takes two or more "
-                    "to see how runs vary."
-                )
-            elif all((runs.scores == runs.scores[runs.first]).all() for runs in samples):
-                self._notes.append(
-                    f"{str(name)!r} has the same score in all runs of each task, so its intervals "
-                    "have no width. Other runs may still differ."
-                )
-            elif fewest < _ENOUGH_RUNS:
-                self._few_runs[name] = fewest
-        self._rows += [(name, key, *row) for key, row in zip(keys, estimates, strict=True)]
-
-    def notes(self) -> list[str]:
-        if not self._few_runs:
-            return self._notes
-        fewest = counted(min(self._few_runs.values()), "run")
-        return [
-            *self._notes,
-            f"{some(self._few_runs)}: with as few as {fewest} of a task, "
-            f"bootstrap intervals are too narrow. Use {_ENOUGH_RUNS} or more.",
-        ]
-
-    def frame(self, key: str) -> pd.DataFrame:
-        frame = pd.DataFrame(self._rows, columns=["policy", key, "value", "low", "high"])
-        frame.attrs["score"] = self._score
-        return frame
+def _as_shares(result: pd.DataFrame) -> pd.DataFrame:
+    """A stretched interval can reach past 0 and 1."""
+    result[["low", "high"]] = result[["low", "high"]].clip(0, 1)
+    return result

@@ -1,17 +1,25 @@
 """Plots of estimates with their intervals."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Iterable, Sequence
+from itertools import cycle
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from rri_metrics._plotting import figure_and_axes, plain_text
+from rri_metrics._plotting import figure_and_axes, line_styles, plain_text, pyplot
 from rri_metrics._wording import some
 from rri_metrics.compare._tables import printable
 
+STATISTIC_NAMES = {"iqm": "IQM", "optimality_gap": "optimality gap"}
 # More dots than this in one row only hide each other.
 _MOST_DOTS = 500
+_MOST_PANELS = 400
+# A short interval shows no dashes, so its marker changes with them.
+_MARKERS = {"--": "s", ":": "^", "-.": "D"}
+
+Styles = dict[str, dict[str, Any]]
 
 
 def plot_aggregate_scores(result: pd.DataFrame, ax: Any = None) -> tuple[Any, Any]:
@@ -22,12 +30,13 @@ def plot_aggregate_scores(result: pd.DataFrame, ax: Any = None) -> tuple[Any, An
     """
     _check(result, "aggregate_scores", "statistic")
     rows, statistics = pd.factorize(result["statistic"])
-    colours, policies = pd.factorize(result["policy"])
+    places, policies = pd.factorize(result["policy"])
+    styles = _styles(result)
     figure, ax = _rows(ax, list(statistics), lines=len(result) * 0.6)
     for index, name in enumerate(policies):
-        own = colours == index
-        offset = 0.7 * ((index + 0.5) / len(policies) - 0.5)
-        _intervals(ax, rows[own] + offset, result[own], color=f"C{index}", label=_text(name))
+        own, style = places == index, styles[str(name)]
+        heights = rows[own] + 0.7 * ((index + 0.5) / len(policies) - 0.5)
+        _intervals(ax, heights, result[own], [style], style["color"], _text(name))
     ax.set(xlabel=f"{_score(result)}, with 95% interval", ylabel="statistic")
     _legend_outside(ax)
     return figure, ax
@@ -42,7 +51,8 @@ def plot_probability_of_improvement(result: pd.DataFrame, ax: Any = None) -> tup
     _check(result, "probability_of_improvement", "baseline")
     pairs = [f"{a} over {b}" for a, b in zip(result["policy"], result["baseline"], strict=True)]
     figure, ax = _rows(ax, pairs, lines=len(pairs), reference=0.5)
-    _intervals(ax, np.arange(len(pairs)), result, color="C0")
+    styles = _styles(result)
+    _intervals(ax, np.arange(len(pairs)), result, [styles[str(name)] for name in result["policy"]])
     ax.set(xlabel="probability of improvement, with 95% interval", ylabel="policy")
     ax.set_xlim(-0.02, 1.02)
     return figure, ax
@@ -56,26 +66,69 @@ def plot_performance_profile(result: pd.DataFrame, ax: Any = None) -> tuple[Any,
     """
     _check(result, "performance_profile", "threshold")
     figure, ax = figure_and_axes(ax, figsize=(6.4, 3.8))
-    for name, own in result.sort_values("threshold", kind="stable").groupby("policy", sort=False):
-        (line,) = ax.plot(own["threshold"], own["value"], label=_text(name))
-        ax.fill_between(
-            own["threshold"], own["low"], own["high"], color=line.get_color(), alpha=0.2, lw=0
-        )
+    _bands(ax, result, "threshold", _styles(result))
     ax.set(xlabel=f"threshold on {_score(result)}", ylabel="share of runs above, with 95% band")
     ax.set_ylim(-0.02, 1.02)
     _legend_outside(ax)
     return figure, ax
 
 
+def plot_learning_curves(result: pd.DataFrame, ax: Any = None) -> tuple[Any, Any]:
+    """Draw the result of `learning_curves`, with its pointwise bands.
+
+    A result made with `by_task=True` gets a panel per task. `ax` then holds as many axes.
+
+    Returns:
+        The figure and the axes, or a flat array of them with `by_task=True`.
+    """
+    _check(result, "learning_curves", "step")
+    styles = _styles(result)
+    statistic = result.attrs.get("statistic", "value")
+    xlabel = _text(result.attrs.get("step", "step"))
+    ylabel = f"{STATISTIC_NAMES.get(statistic, statistic)} of {_score(result)}, with 95% band"
+    if "task" not in result:
+        figure, ax = figure_and_axes(ax, figsize=(6.4, 3.8))
+        _curves(ax, result, styles)
+        ax.set(xlabel=xlabel, ylabel=ylabel)
+        _legend_outside(ax)
+        return figure, ax
+
+    tasks = dict(iter(result.groupby("task", sort=False)))
+    axes = _panels(len(tasks)) if ax is None else np.ravel(ax)
+    if len(axes) < len(tasks):
+        raise ValueError(f"Expected `ax` to hold {len(tasks)} axes, one per task, got {len(axes)}.")
+    lines = {}
+    for panel, (task, own) in zip(axes, tasks.items(), strict=False):
+        lines.update(_curves(panel, own, styles))
+        panel.set_title(_text(task), fontsize="medium")
+    figure = axes[0].get_figure()
+    figure.supxlabel(xlabel, fontsize="medium")
+    figure.supylabel(ylabel, fontsize="medium")
+    handles = [lines[name] for name in styles if name in lines]
+    widest = max(len(line.get_label()) for line in handles)
+    columns = max(1, int(figure.bbox.width / figure.dpi / (0.7 + 0.09 * widest)))
+    where = "outside upper center" if ax is None else "upper center"
+    figure.legend(handles=handles, loc=where, ncols=columns, frameon=False)
+    return figure, axes
+
+
+def policy_styles(policies: Iterable[object]) -> Styles:
+    """The colour and dashes of each policy, by its name as text."""
+    names = dict.fromkeys(map(str, policies))
+    plain = {"color": "k", "linestyle": "-"}
+    return {name: plain | style for name, style in zip(names, cycle(line_styles()))}
+
+
 def plot_units(
     estimates: pd.DataFrame,
     units: Sequence[np.ndarray],
+    policies: Sequence[object],
     label: str,
     legend: tuple[str, str],
     reference: float | None,
     ax: Any,
 ) -> tuple[Any, Any]:
-    """A row per policy: its interval, over a dot for each unit."""
+    """A row per policy: its interval, over a dot for each unit. `policies` sets the colours."""
     figure, ax = _rows(ax, list(estimates.index), lines=1.5 * len(units), reference=reference)
     for row, values in enumerate(units):
         ranks = np.linspace(0, len(values) - 1, min(len(values), _MOST_DOTS)).round().astype(int)
@@ -83,7 +136,9 @@ def plot_units(
         dots = ax.scatter(np.sort(values)[ranks], heights, s=10, color="0.55", alpha=0.7, lw=0)
     dots.set_label(_text(legend[0]))
     estimates = estimates.rename(columns={"mean": "value", "difference": "value"})
-    _intervals(ax, np.arange(len(units)), estimates, color="C0", label=_text(legend[1]))
+    styles = policy_styles(policies)
+    own = [styles[str(name)] for name in estimates.index]
+    _intervals(ax, np.arange(len(units)), estimates, own, label=_text(legend[1]))
     ax.set(xlabel=_text(label), ylabel="policy")
     ax.legend(loc="lower right", bbox_to_anchor=(1, 1), ncols=2, frameon=False)
     return figure, ax
@@ -104,6 +159,11 @@ def _score(result: pd.DataFrame) -> str:
     return _text(result.attrs.get("score", "score"))
 
 
+def _styles(result: pd.DataFrame) -> Styles:
+    """By a policy's place in the whole table, so that it looks the same in every plot of it."""
+    return policy_styles([*result.attrs.get("policies", []), *result["policy"].unique()])
+
+
 def _legend_outside(ax: Any) -> None:
     ax.legend(loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
 
@@ -122,7 +182,54 @@ def _rows(
     return figure, ax
 
 
-def _intervals(ax: Any, heights: np.ndarray, rows: pd.DataFrame, **style: str) -> None:
+def _panels(count: int) -> np.ndarray:
+    if count > _MOST_PANELS:
+        raise ValueError(f"Expected at most {_MOST_PANELS} tasks in one figure, got {count:,}.")
+    rows = math.ceil(count / max(3, math.ceil(math.sqrt(count))))
+    columns = math.ceil(count / rows)
+    size = max(0.6 + 2.5 * columns, 5), max(1 + 1.9 * rows, 3.4)
+    figure = pyplot().figure(figsize=size, layout="constrained")
+    grid = figure.add_gridspec(rows, columns)
+    return np.array([figure.add_subplot(grid[index]) for index in range(count)])
+
+
+def _bands(ax: Any, result: pd.DataFrame, x: str, styles: Styles) -> dict[str, Any]:
+    """Draw a line in a band for each policy, and return the lines."""
+    lines = {}
+    for name, rows in result.groupby("policy", sort=False, observed=True):
+        own, style = rows.sort_values(x), styles[str(name)]
+        (lines[str(name)],) = ax.plot(own[x], own["value"], label=_text(name), **style)
+        ax.fill_between(own[x], own["low"], own["high"], color=style["color"], alpha=0.2, lw=0)
+        if len(own) == 1:
+            _intervals(ax, own[x].to_numpy(), own, [style], style["color"], upright=True)
+    return lines
+
+
+def _curves(ax: Any, result: pd.DataFrame, styles: Styles) -> dict[str, Any]:
+    from matplotlib.ticker import EngFormatter
+
+    lines = _bands(ax, result, "step", styles)
+    ax.grid(color="0.92")
+    ax.set_axisbelow(True)
+    if result["step"].max() >= 10_000:
+        ax.xaxis.set_major_formatter(EngFormatter(sep=""))
+    return lines
+
+
+def _intervals(
+    ax: Any,
+    places: np.ndarray,
+    rows: pd.DataFrame,
+    styles: Sequence[dict[str, Any]],
+    dot: Any = "0.15",
+    label: str | None = None,
+    upright: bool = False,
+) -> None:
+    """`styles` holds one for all rows, or one for each."""
+    colors, dashes = ([style[key] for style in styles] for key in ("color", "linestyle"))
+    marker = _MARKERS.get(dashes[0], "o") if len(styles) == 1 else "o"
     # Not `errorbar`: a bootstrap interval need not hold its estimate.
-    ax.hlines(heights, rows["low"], rows["high"], color=style["color"], linewidth=2)
-    ax.plot(rows["value"], heights, "o", markersize=5, **style)
+    draw = ax.vlines if upright else ax.hlines
+    draw(places, rows["low"], rows["high"], colors=colors, linestyles=dashes, linewidth=2)
+    points = (places, rows["value"]) if upright else (rows["value"], places)
+    ax.plot(*points, marker=marker, linestyle="none", markersize=5, color=dot, label=label)

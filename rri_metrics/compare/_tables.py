@@ -103,10 +103,11 @@ def _number_format(estimates: np.ndarray) -> Callable[[float], str]:
     finest = widths[widths > 1e-9 * largest].min(initial=largest / 10)
     decimals = 1 - math.floor(math.log10(finest))
     if 1e-4 <= largest < 1e9:
-        spec = f"z.{max(decimals, 0)}f"
+        spec = f".{max(decimals, 0)}f"
     else:
-        spec = f"z.{decimals + math.floor(math.log10(largest))}e"
-    return lambda value: "n/a" if math.isnan(value) else format(value, spec)
+        spec = f".{decimals + math.floor(math.log10(largest))}e"
+    # Adding 0.0 takes the sign off a number that rounds to zero.
+    return lambda value: "n/a" if math.isnan(value) else f"{float(f'{value:{spec}}') + 0.0:{spec}}"
 
 
 def _p_value(p: float) -> str:

@@ -1,14 +1,29 @@
-"""Check a tidy table of scores and average its rows by label."""
+"""Check a tidy table of scores and the options that go with it, and average its rows by label."""
 
+import math
 import re
 import unicodedata
 import warnings
-from collections.abc import Collection, Hashable, Iterable
+from collections.abc import Collection, Hashable, Iterable, Sequence
+from numbers import Real
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from rri_metrics._wording import counted, some
+
+
+def listed(phrases: Sequence[str], most: int = 5) -> str:
+    """The first few phrases, for a message."""
+    shown = "; ".join(phrases[:most])
+    return shown if len(phrases) <= most else f"{shown} and {len(phrases) - most:,} more"
+
+
+def run_name(columns: Iterable[Hashable | None], labels: Any) -> str:
+    """Such as "task 'walk', seed '2'". A column of `None` is left out."""
+    pairs = zip(columns, labels, strict=True)
+    return ", ".join(f"{c} {str(label)!r}" for c, label in pairs if c is not None) or "its run"
 
 
 def warn(notes: Iterable[str]) -> None:
@@ -17,11 +32,15 @@ def warn(notes: Iterable[str]) -> None:
         warnings.warn(note, stacklevel=3)
 
 
+def flag(argument: str, value: object) -> bool:
+    if not isinstance(value, bool | np.bool_):
+        raise ValueError(f"Expected `{argument}` to be a bool, got {value!r}.")
+    return bool(value)
+
+
 def direction(higher_is_better: object) -> int:
     """The sign that turns a better score into a higher one."""
-    if not isinstance(higher_is_better, bool | np.bool_):
-        raise ValueError(f"Expected `higher_is_better` to be a bool, got {higher_is_better!r}.")
-    return 1 if higher_is_better else -1
+    return 1 if flag("higher_is_better", higher_is_better) else -1
 
 
 def find_policy(argument: str, label: object, policies: Collection[Hashable]) -> Hashable:
@@ -32,39 +51,88 @@ def find_policy(argument: str, label: object, policies: Collection[Hashable]) ->
     raise ValueError(f"Expected `{argument}` to be one of {some(policies, 20)}, got {label!r}.")
 
 
-def means_by_policy(
-    table: pd.DataFrame, score: str, notes: list[str], *, policy: str, **keys: str
-) -> dict[Hashable, pd.DataFrame]:
-    """For each policy, the `mean` and `size` of the finite scores of each group of `keys`.
+def one_of(argument: str, value: object, choices: Collection[str]) -> str:
+    if not isinstance(value, str) or value not in choices:
+        raise ValueError(f"Expected `{argument}` to be one of {some(choices, 20)}, got {value!r}.")
+    return value
 
-    The groups are labelled by text. No bit of the result depends on the order of the rows or on
-    the type of the labels. What the user should know is added to `notes`.
+
+def one_or_more(value: Any) -> list[Any]:
+    """An option that takes one name or several, without repeats."""
+    several = isinstance(value, Iterable) and not isinstance(value, str)
+    return list(dict.fromkeys(value)) if several else [value]
+
+
+def ascending(argument: str, value: object) -> np.ndarray:
+    """An option that must be a list of finite numbers, sorted and without repeats."""
+    numbers = np.asarray(value, dtype=np.float64)
+    if numbers.ndim > 1 or not numbers.size or not np.isfinite(numbers).all():
+        raise ValueError(f"Expected `{argument}` to be a list of finite numbers, got {numbers}.")
+    return np.unique(numbers)
+
+
+def two_ends(argument: str, value: Any) -> tuple[float, float]:
+    """An option that must be two different finite numbers."""
+    ends = list(value) if isinstance(value, Iterable) else []
+    finite = all(isinstance(end, Real) and math.isfinite(end) for end in ends)
+    if len(ends) != 2 or not finite or ends[0] == ends[1]:
+        raise ValueError(
+            f"Expected {argument} to be two different finite numbers (low, high), got {value!r}."
+        )
+    return float(ends[0]), float(ends[1])
+
+
+def rows_by_policy(
+    table: pd.DataFrame,
+    score: str,
+    notes: list[str],
+    *,
+    policy: str,
+    step: str | None = None,
+    **keys: str | None,
+) -> dict[Hashable, pd.DataFrame]:
+    """For each policy, its rows with a finite `score`, in order of that, and `keys` as text.
+
+    A key of `None` is the same in all rows. No bit of the result depends on the order of the rows
+    or on the type of the labels. What the user should know is added to `notes`.
     """
-    _check_columns(table, {"score": score, "policy": policy, **keys})
-    rows = pd.DataFrame(
-        {name: _labels(table[column], notes) for name, column in {"policy": policy, **keys}.items()}
-    )
-    rows["score"] = _scores(table[score])
-    originals = {str(label): label for label in table[policy].drop_duplicates()}
+    named = {name: key for name, key in {"policy": policy, **keys}.items() if key is not None}
+    check_columns(table, {"score": score, **named, **({} if step is None else {"step": step})})
+    rows = pd.DataFrame({name: as_text(table[column], notes) for name, column in named.items()})
+    rows = rows.assign(**{name: "" for name in keys if name not in named})
+    rows["score"] = as_numbers(table[score])
+    if step is not None:
+        rows["step"] = as_steps(table[step], np.isfinite(rows["score"].to_numpy()))
     groups = dict(iter(rows.groupby("policy", observed=True)))
 
-    means = {}
-    for name in _in_order(table[policy], originals):
-        own = groups[name]
+    result = {}
+    for label in in_order(table[policy]):
+        own = groups[str(label)]
         finite = np.isfinite(own["score"])
         if not finite.all():
-            key, column = next(iter(keys.items()))
-            where = sorted(own[key][~finite].unique())
-            notes.append(
-                f"{name!r}: left out {(~finite).sum():,} of {counted(len(own), 'row')} whose "
-                f"{score!r} is missing or not finite ({column} {some(where)})."
+            where = "".join(
+                f" ({named[key]} {some(sorted(own[key][~finite].unique()))})"
+                for key in list(named)[1:2]
             )
-        by_key = own[finite].sort_values("score").groupby(list(keys), observed=True)
-        means[originals[name]] = by_key["score"].agg(["mean", "size"])
-    return means
+            notes.append(
+                f"{str(label)!r}: left out {(~finite).sum():,} of {counted(len(own), 'row')} whose "
+                f"{score!r} is missing or not finite{where}."
+            )
+        result[label] = own[finite].sort_values("score")
+    return result
 
 
-def _check_columns(table: pd.DataFrame, columns: dict[str, str]) -> None:
+def means_by_policy(
+    table: pd.DataFrame, score: str, notes: list[str], *, policy: str, **keys: str | None
+) -> dict[Hashable, pd.DataFrame]:
+    """For each policy, the `mean` and `size` of the finite scores of each group of `keys`."""
+    return {
+        name: rows.groupby(list(keys), observed=True)["score"].agg(["mean", "size"])
+        for name, rows in rows_by_policy(table, score, notes, policy=policy, **keys).items()
+    }
+
+
+def check_columns(table: pd.DataFrame, columns: dict[str, str]) -> None:
     if not isinstance(table, pd.DataFrame):
         raise ValueError(
             "Expected `table` to be a DataFrame, such as `ScoreTable.to_frame()`, "
@@ -82,7 +150,7 @@ def _check_columns(table: pd.DataFrame, columns: dict[str, str]) -> None:
         raise ValueError("Expected `table` to have rows, got none.")
 
 
-def _scores(column: pd.Series) -> np.ndarray:
+def as_numbers(column: pd.Series) -> np.ndarray:
     expected = f"Expected column {column.name!r} to hold real numbers"
     if column.dtype.kind in "cmM":
         raise ValueError(f"{expected}, got {column.dtype}.")
@@ -92,7 +160,17 @@ def _scores(column: pd.Series) -> np.ndarray:
         raise ValueError(f"{expected}: {error}.") from None
 
 
-def _labels(column: pd.Series, notes: list[str]) -> pd.Categorical:
+def as_steps(column: pd.Series, needed: np.ndarray) -> np.ndarray:
+    steps = as_numbers(column)
+    if (lacking := needed & ~np.isfinite(steps)).any():
+        raise ValueError(
+            f"Expected a finite number in column {column.name!r} for every score, got "
+            f"{steps[lacking][0]} in row {column.index[int(lacking.argmax())]}."
+        )
+    return steps
+
+
+def as_text(column: pd.Series, notes: list[str]) -> pd.Categorical:
     codes, values = pd.factorize(column)
     if codes.min() < 0:
         raise ValueError(
@@ -113,9 +191,10 @@ def _labels(column: pd.Series, notes: list[str]) -> pd.Categorical:
     return pd.Categorical.from_codes(text_codes[codes], pd.Index(texts))
 
 
-def _in_order(column: pd.Series, names: Collection[str]) -> list[str]:
-    """In the order of an ordered categorical, else by name with "step2" before "step10"."""
+def in_order(column: pd.Series) -> list[Hashable]:
+    """Its labels in the order of an ordered categorical, else with "step2" before "step10"."""
+    labels = {str(label): label for label in column.drop_duplicates()}
     if isinstance(column.dtype, pd.CategoricalDtype) and column.dtype.ordered:
-        return [name for name in map(str, column.dtype.categories) if name in names]
-    padded = {name: re.sub(r"(?<![\d.])\d+", lambda n: n[0].zfill(20), name) for name in names}
-    return sorted(names, key=lambda name: (padded[name], name))
+        return [labels[name] for name in map(str, column.dtype.categories) if name in labels]
+    padded = {name: re.sub(r"(?<![\d.])\d+", lambda n: n[0].zfill(20), name) for name in labels}
+    return [labels[name] for name in sorted(labels, key=lambda name: (padded[name], name))]

@@ -19,12 +19,6 @@ pytestmark = pytest.mark.filterwarnings("ignore:.*too narrow")
 ODD = ["a|b", "*x* _y_ a_b", "$\\bad{$", "<b>&amp;", "[a](b)", "`c` ~~d~~", "_first", "50% #1^"]
 
 
-@pytest.fixture(autouse=True)
-def close_figures():
-    yield
-    plt.close("all")
-
-
 def comparison(*names, **options):
     table = one_per_scene(**{name: [i, 2 * i + 1, 3 * i + 3] for i, name in enumerate(names)})
     return compare.compare_policies(table, "rri", **options)
