@@ -3,6 +3,7 @@
 from rri_metrics._extras import needs_extra
 
 with needs_extra("report"):
+    from rri_metrics._results import read_results
     from rri_metrics.compare._aggregate import (
         aggregate_scores,
         performance_profile,
@@ -32,4 +33,5 @@ __all__ = [
     "plot_performance_profile",
     "plot_probability_of_improvement",
     "probability_of_improvement",
+    "read_results",
 ]
