@@ -1,17 +1,15 @@
 """A greedy rollout with `Reconstruction`, beside libigl and scipy called afresh on each union."""
 
-import multiprocessing
 import os
 import time
 from collections.abc import Iterator
-from concurrent.futures import ProcessPoolExecutor
 
 import igl
 import numpy as np
 import torch
 from scipy.spatial import ConvexHull, KDTree
 
-from benchmarks.measure import duration, peak_megabytes, print_table
+from benchmarks.measure import duration, print_table
 from rri_metrics.geometry import Reconstruction, ReferenceSurface
 
 VIEWS, CANDIDATES, POINTS, FACES, SAMPLES = 10, 32, 5_000, 20_000, 20_000
@@ -44,7 +42,7 @@ def views(step: int, count: int, points: int) -> list[np.ndarray]:
     row, column = np.divmod(np.arange(points), width)
     pixels = np.stack([2 * column / width - 1, 2 * row / row.max() - 1, np.ones(points)], axis=1)
     pixels /= np.linalg.norm(pixels, axis=1, keepdims=True)
-    turns = np.linalg.qr(generator.normal(size=(count, 3, 3))).Q
+    turns = np.linalg.qr(generator.normal(size=(count, 3, 3)))[0]
     turns *= generator.choice([-1, 1], (count, 1, 3))
     return [on_shape(pixels @ turn) + generator.normal(0, 0.002, (points, 3)) for turn in turns]
 
@@ -91,7 +89,7 @@ def race(kind: str) -> list[str]:
     offers = list(offered(kind, POINTS))
     rivals = (
         incremental(vertices, faces, iter(offers)),
-        afresh(vertices, faces, surface._samples + surface._centre, iter(offers)),
+        afresh(vertices, faces, surface.distances([]).samples.numpy(), iter(offers)),
     )
     seconds = [0.0, 0.0]
     for _ in range(VIEWS):
@@ -104,28 +102,9 @@ def race(kind: str) -> list[str]:
     return [kind, *map(duration, seconds), f"{seconds[1] / seconds[0]:.1f}x", "10x"]
 
 
-def cost(kind: str, scale: int) -> list[str]:
-    torch.set_num_threads(1)
-    offers = list(offered(kind, scale * POINTS))
-    before = peak_megabytes()
-    vertices, faces = mesh(scale * FACES)
-    start = time.perf_counter()
-    list(incremental(vertices, faces, iter(offers)))
-    seconds, added = time.perf_counter() - start, peak_megabytes() - before
-    return [kind, f"{scale * POINTS:,}", f"{len(faces):,}", duration(seconds), f"{added:.0f} MB"]
-
-
 def main() -> None:
     os.environ["IGL_NUM_THREADS"] = "1"
     torch.set_num_threads(1)
-    # A new process per size, and before the race, so that each peak is its own.
-    spawn = multiprocessing.get_context("spawn")
-    with ProcessPoolExecutor(1, spawn, max_tasks_per_child=1) as pool:
-        print_table(
-            f"Greedy rollout of {VIEWS} views with {CANDIDATES} candidates",
-            ["candidates", "points of each", "faces", "time", "peak memory beyond the points"],
-            pool.map(cost, [SAME, SAME, NEW, NEW], [1, 10, 1, 10]),
-        )
     print_table(
         f"Greedy rollout with candidates of {POINTS:,} points on {FACES:,} faces",
         ["candidates", "Reconstruction", "afresh on each union", "ratio", "target"],

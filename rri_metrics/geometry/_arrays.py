@@ -26,6 +26,20 @@ def rows_of_three(name: str, value: object) -> Shaped[Tensor, "n 3"]:
     return rows
 
 
+def read_rows(name: str, value: object) -> tuple[Points, torch.device]:
+    """`[N, 3]` points, which may share their memory, and the device that they came from."""
+    rows = rows_of_three(name, value)
+    return to_numpy(rows), rows.device
+
+
+def of_shape(name: str, value: object, *shape: int) -> np.ndarray:
+    """A float64 copy of a vector or matrix."""
+    array = to_numpy(as_tensor(name, value))
+    if array.shape != shape:
+        raise wrong_shape(name, str(list(shape)), array)
+    return array.copy()
+
+
 def finite_rows(points: Points) -> np.ndarray:
     """Which points are no holes."""
     x, y, z = np.isfinite(points).T  # several times as fast as `all` along so short an axis
@@ -34,9 +48,8 @@ def finite_rows(points: Points) -> np.ndarray:
 
 def finite_points(name: str, value: object) -> tuple[Points, torch.device]:
     """A copy of the `[N, 3]` points without holes, and the device that they came from."""
-    rows = rows_of_three(name, value)
-    points = to_numpy(rows)
-    return points.compress(finite_rows(points), axis=0), rows.device
+    points, device = read_rows(name, value)
+    return points.compress(finite_rows(points), axis=0), device
 
 
 def positive(name: str, value: object) -> float:
@@ -53,7 +66,10 @@ def to_numpy(tensor: Tensor) -> np.ndarray:
 
 
 def to_tensor(values: object, device: torch.device) -> Float64[Tensor, "..."]:
-    """A result for the user. It stays on the CPU for MPS, which has no float64."""
-    return torch.tensor(
-        values, dtype=torch.float64, device="cpu" if device.type == "mps" else device
-    )
+    """A result for the user."""
+    return torch.tensor(values, dtype=torch.float64, device=result_device(device))
+
+
+def result_device(device: torch.device) -> torch.device:
+    """Results stay on the CPU for MPS, which has no float64."""
+    return torch.device("cpu") if device.type == "mps" else device

@@ -79,6 +79,11 @@ def spaced_out(points: Points, radius: float) -> Points:
     return kept
 
 
+def spatial_order(points: Points) -> np.ndarray:
+    """An order in which neighbours follow each other, and queries from them are quick."""
+    return KDTree(points, leafsize=32, balanced_tree=False, compact_nodes=False).indices
+
+
 def without_repeats(points: Points) -> tuple[Points, np.ndarray]:
     """The distinct points, of which there must be one, and how often each occurs."""
     # One sort along a skew direction brings them together, at a fraction of `np.unique`'s cost.

@@ -10,9 +10,9 @@ class SurfaceError(NamedTuple):
     """The error of a point cloud. All three are NaN if it has no point.
 
     Attributes:
-        accuracy: The mean distance from the points to the triangles.
-        completeness: The mean distance from the surface to the nearest point, weighted by area.
-        total: Their sum.
+        accuracy: The mean distance from the points to the reference.
+        completeness: The mean distance from the reference to the nearest point.
+        total: Their sum. Against a `ReferenceCloud`, that is the Chamfer distance.
     """
 
     accuracy: Float64[Tensor, ""]
@@ -21,17 +21,33 @@ class SurfaceError(NamedTuple):
 
 
 class FScore(NamedTuple):
-    """How much of a point cloud and of the surface lie within a threshold of each other.
+    """How much of a point cloud and of the reference lie within a threshold of each other.
 
     Attributes:
-        precision: The share of the points near the surface; NaN if there is no point.
-        coverage: The share of the surface's area near a point.
+        precision: The share of the points near the reference; NaN if there is no point.
+        coverage: The share of the surface's area, or of the true points, near a point.
         fscore: Their harmonic mean; 0 if either is 0.
     """
 
-    precision: Float64[Tensor, ""]
-    coverage: Float64[Tensor, ""]
-    fscore: Float64[Tensor, ""]
+    precision: Float64[Tensor, " *thresholds"]
+    coverage: Float64[Tensor, " *thresholds"]
+    fscore: Float64[Tensor, " *thresholds"]
+
+
+class Distances(NamedTuple):
+    """The distances between a point cloud and a reference, never squared.
+
+    Attributes:
+        to_reference: From each given point; NaN for a hole, or a point outside the crop.
+        to_points: From each sample to the nearest point that counts; infinite if there is none.
+        samples: Where those start: a surface's samples, or a true cloud's points in their order.
+            With `completeness="per_face"`, `to_points` starts from whole faces, and these are
+            their centroids.
+    """
+
+    to_reference: Float64[Tensor, " points"]
+    to_points: Float64[Tensor, " samples"]
+    samples: Float64[Tensor, "samples 3"]
 
 
 def harmonic_mean(precision: float, recall: float) -> float:

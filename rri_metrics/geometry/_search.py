@@ -12,6 +12,11 @@ with needs_extra("geometry"):
     import igl
 
 
+# libigl lets a ray slip between two triangles if it meets their edge exactly, as the rays of a
+# symmetric view do. This tilt, as a share of the ray's length, takes it off the edge.
+TILT = 1e-9 * np.sqrt([2.0, 3.0, 5.0])
+
+
 class TriangleSearch:
     """A tree of bounding boxes over triangles, built once."""
 
@@ -21,6 +26,7 @@ class TriangleSearch:
 
     def _build(self) -> None:
         self._faces = np.arange(len(self._vertices), dtype=np.int64).reshape(-1, 3)
+        self._size = np.ptp(self._vertices)
         self._tree = igl.AABB()
         self._tree.init(self._vertices, self._faces)
 
@@ -29,6 +35,29 @@ class TriangleSearch:
         squared, _, _ = self._tree.squared_distance(self._vertices, self._faces, points)
         distances: Values = np.sqrt(squared)
         return distances
+
+    def cast(self, origin: Values, rays: Points) -> Values:
+        """How many times each ray fits between `origin` and the first triangle, or NaN."""
+        lengths = np.sqrt(np.einsum("ij,ij->i", rays, rays))
+        # libigl misses a triangle if its area times the ray's length is below a fixed number.
+        stretch = 1e6 / self._size**2
+        probes = (rays / lengths[:, None] + TILT) * stretch
+        origins = np.tile(origin, (len(rays), 1))
+        faces, found, _ = self._tree.intersect_ray_first(
+            self._vertices, self._faces, origins, probes
+        )
+        hits = np.flatnonzero(faces >= 0)
+        rough = found[hits] * stretch / lengths[hits]
+        # That has the digits of float32. The triangle's plane gives all, unless the ray lies in it.
+        a, b, c = self._vertices.reshape(-1, 3, 3).take(faces[hits], axis=0).transpose(1, 0, 2)
+        normals = np.cross(b - a, c - a)
+        with np.errstate(divide="ignore", invalid="ignore"):
+            exact = np.einsum("ij,ij->i", a - origin, normals) / np.einsum(
+                "ij,ij->i", rays.take(hits, axis=0), normals
+            )
+        steps = np.full(len(rays), np.nan)
+        steps[hits] = np.where(np.abs(exact - rough) < 1e-4 * rough, exact, rough)
+        return steps
 
     def __getstate__(self) -> dict[str, Any]:
         return {"vertices": self._vertices}  # libigl's tree cannot be pickled.

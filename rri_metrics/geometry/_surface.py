@@ -1,45 +1,30 @@
-"""The true surface, and how far a point cloud is from it."""
+"""A triangle mesh as the truth, and what cameras see of it."""
 
-import math
-from typing import NamedTuple
+import copy
+from collections.abc import Iterable
 
 import numpy as np
 import torch
+from jaxtyping import Float64
 from torch import Tensor
 
-from rri_metrics._inputs import TensorLike, as_tensor, wrong_shape
-from rri_metrics._options import non_negative, whole_number
-from rri_metrics.geometry._arrays import (
-    Points,
-    Values,
-    rows_of_three,
-    to_numpy,
-    to_tensor,
-)
+from rri_metrics._inputs import TensorLike
+from rri_metrics._options import whole_number
+from rri_metrics.geometry._arrays import Points, Values, to_tensor
+from rri_metrics.geometry._camera import Camera
+from rri_metrics.geometry._faces import FaceSearch
 from rri_metrics.geometry._mesh import triangles_of
 from rri_metrics.geometry._neighbours import nearest_distances
-from rri_metrics.geometry._results import FScore, SurfaceError, harmonic_mean
+from rri_metrics.geometry._reference import Fit, Reference, span
 from rri_metrics.geometry._search import TriangleSearch
 from rri_metrics.geometry._triangles import areas, clip, sample_evenly
 
-
-class Fit(NamedTuple):
-    """All that must be kept of a cloud to know its error after more points are added."""
-
-    points: int
-    accuracy_sum: float
-    nearest: Values  # from each surface sample to the nearest point
-
-    def merge(self, other: "Fit") -> "Fit":
-        """The fit of both clouds together."""
-        return Fit(
-            self.points + other.points,
-            self.accuracy_sum + other.accuracy_sum,
-            np.minimum(self.nearest, other.nearest),
-        )
+COMPLETENESS = ("area", "per_face")
+# What is hit within this share of a point's distance does not hide it.
+TOUCHING = 1e-6
 
 
-class ReferenceSurface:
+class ReferenceSurface(Reference):
     r"""A triangle mesh to measure point clouds against.
 
     For points $P$ and the surface $S$ of area $A$,
@@ -57,6 +42,9 @@ class ReferenceSurface:
         samples: How many surface points estimate completeness and coverage.
         seed: Fixes those points.
         squared: Whether `error` averages squared distances, or plain ones.
+        completeness: `"area"` as above, or `"per_face"`: the unweighted mean over the faces of
+            the exact distance from each to its nearest point, as in PyTorch3D's
+            `point_mesh_face_distance` with `min_triangle_area=0`. Coverage is by area in both.
 
     Raises:
         ValueError: If an index is out of range, a corner is not finite, or there is no area.
@@ -75,101 +63,118 @@ class ReferenceSurface:
         samples: int = 20_000,
         seed: int = 0,
         squared: bool = True,
+        completeness: str = "area",
     ) -> None:
-        samples = whole_number("samples", samples)
+        if not isinstance(completeness, str) or completeness not in COMPLETENESS:
+            raise ValueError(
+                f"Expected `completeness` to be one of {list(COMPLETENESS)}, got {completeness!r}."
+            )
+        self._sample_count = whole_number("samples", samples)
         self._seed = whole_number("seed", seed, minimum=0)
-        self._squared = squared
-        self._low, self._high = np.full(3, -np.inf), np.full(3, np.inf)
         self._triangles = triangles_of(vertices, faces)
         # Near the origin, coordinates of a map frame lose no more digits.
-        self._centre = (self._triangles.min(axis=(0, 1)) + self._triangles.max(axis=(0, 1))) / 2
-        centred = self._triangles - self._centre
+        centre = (self._triangles.min(axis=(0, 1)) + self._triangles.max(axis=(0, 1))) / 2
+        centred = self._triangles - centre
+        super().__init__(sample_evenly(centred, self._sample_count, self._seed), centre, squared)
         self._search = TriangleSearch(centred)
-        # By columns, NumPy compares points with a box several times as fast.
-        self._samples = np.asfortranarray(sample_evenly(centred, samples, self._seed))
-
-    def error(self, points: TensorLike) -> SurfaceError:
-        """The accuracy, completeness and total error of `[N, 3]` points."""
-        cloud, device = self._read("points", points)
-        accuracy, completeness = self._means(self._fit(cloud))
-        return SurfaceError(*_scalars(device, accuracy, completeness, accuracy + completeness))
-
-    def fscore(self, points: TensorLike, threshold: float) -> FScore:
-        """The precision, coverage and F-score of `[N, 3]` points.
-
-        Args:
-            points: The cloud.
-            threshold: The largest distance that counts as near. It is never squared.
-        """
-        threshold = non_negative("threshold", threshold)
-        cloud, device = self._read("points", points)
-        if not len(cloud):
-            return FScore(*_scalars(device, math.nan, 0.0, 0.0))
-        # Beyond the threshold, the distance does not matter.
-        nearest = nearest_distances(self._samples, cloud, 2 * threshold or math.inf)
-        precision = (self._search.distances(cloud) <= threshold).mean()
-        coverage = (nearest <= threshold).mean()
-        fscore = harmonic_mean(precision, coverage)
-        return FScore(*_scalars(device, precision, coverage, fscore))
+        self._faces = FaceSearch(centred) if completeness == "per_face" else None
+        # A crop inherits these: rays still meet the whole mesh, and its new samples must be seen.
+        self._scene = self._search, centre
+        self._rigs: tuple[list[Camera], ...] = ()
 
     def crop(self, low: TensorLike, high: TensorLike) -> "ReferenceSurface":
         """The part of the surface inside a box. It ignores all points outside the box.
 
         Triangles are cut at the box's walls, which count as inside. The part gets as many samples
-        as the whole had, and the whole is unchanged.
+        as the whole had, and the whole is unchanged. Cameras still see the whole mesh, so what is
+        outside the box can hide the part.
 
         Args:
-            low: The box's lowest x, y and z. A bound may be infinite.
-            high: Its highest x, y and z.
+            low: `[3]`, the box's lowest x, y and z. A bound may be infinite.
+            high: `[3]`, its highest x, y and z.
 
         Raises:
             ValueError: If no area of the surface is inside the box.
         """
-        lows, highs = _corner("low", low), _corner("high", high)
-        box = f"{lows.tolist()} to {highs.tolist()}"
-        if not (lows <= highs).all():
-            raise ValueError(f"Expected `low` <= `high` on every axis, got {box}.")
-        triangles = clip(self._triangles, lows, highs)
+        box = self._box(low, high)
+        triangles = clip(self._triangles, *box)
         if not areas(triangles).any():
-            raise ValueError(f"Expected some area of the surface in the box, got none in {box}.")
+            raise ValueError(
+                f"Expected some area of the surface in the box, got none in {span(*box)}."
+            )
         part = ReferenceSurface(
             triangles.reshape(-1, 3),
             np.arange(3 * len(triangles)).reshape(-1, 3),
-            samples=len(self._samples),
+            samples=self._sample_count,
             seed=self._seed,
             squared=self._squared,
+            completeness="per_face" if self._faces else "area",
         )
-        part._low, part._high = np.maximum(self._low, lows), np.minimum(self._high, highs)
+        (part._low, part._high), part._scene = box, self._scene
+        for cameras in self._rigs:
+            part = part.visible_from(cameras)
         return part
 
-    def _read(self, name: str, points: object) -> tuple[Points, torch.device]:
-        """The points that count, relative to the centre, and the device that they came from."""
-        rows = rows_of_three(name, points)
-        cloud = np.asfortranarray(to_numpy(rows))
-        counts = (np.isfinite(cloud) & (self._low <= cloud) & (cloud <= self._high)).all(axis=1)
-        return (cloud - self._centre).compress(counts, axis=0), rows.device
+    def render(self, camera: Camera) -> Float64[Tensor, "height width"]:
+        """The depth image that `camera.unproject` takes, on the device of the camera's pose.
 
-    def _fit(self, cloud: Points, known: Values | float = math.inf) -> Fit:
-        """The fit of `cloud`. The search from each sample stops at its `known` distance."""
-        accuracy_sum = self._sum(self._search.distances(cloud))
-        return Fit(len(cloud), accuracy_sum, nearest_distances(self._samples, cloud, known))
+        It holds the distance along the camera's axis to the first face, from either side, on the
+        ray through each pixel's centre. It is NaN where there is none.
+        """
+        if not isinstance(camera, Camera):
+            raise ValueError(f"Expected `camera` to be a Camera, got {type(camera).__name__}.")
+        search, centre = self._scene
+        depth = search.cast(camera._eye - centre, camera._rays(torch.device("cpu")).numpy())
+        return to_tensor(depth.reshape(camera.height, camera.width), camera._device)
 
-    def _means(self, fit: Fit) -> tuple[float, float]:
-        """Accuracy and completeness."""
-        if not fit.points:
-            return math.nan, math.nan
-        return fit.accuracy_sum / fit.points, self._sum(fit.nearest) / len(fit.nearest)
+    def visible_from(self, cameras: Iterable[Camera]) -> "ReferenceSurface":
+        """The surface, with completeness and coverage over only what some camera sees.
 
-    def _sum(self, distances: Values) -> float:
-        return float(np.sum(distances**2 if self._squared else distances))
+        A sample is seen if it is in a camera's image and no face is in front of it. With
+        `completeness="per_face"`, a face counts if its centroid is seen. Accuracy and precision
+        still measure to all faces, and this surface is unchanged.
 
+        Raises:
+            ValueError: If the cameras see nothing.
+        """
+        rig = list(cameras) if isinstance(cameras, Iterable) else []
+        if not rig or not all(isinstance(camera, Camera) for camera in rig):
+            raise ValueError(f"Expected `cameras` to be a list of Cameras, got {cameras!r:.80}.")
+        part = copy.copy(self)
+        part._rigs += (rig,)
+        part._samples = np.asfortranarray(self._samples[self._seen(self._samples, rig)])
+        if self._faces:
+            triangles = self._faces.triangles
+            part._faces = FaceSearch(triangles[self._seen(triangles.mean(axis=1), rig)])
+        return part
 
-def _corner(name: str, value: object) -> Values:
-    corner = to_numpy(as_tensor(name, value))
-    if corner.shape != (3,):
-        raise wrong_shape(name, "[3]", corner)
-    return corner
+    def _seen(self, points: Points, cameras: list[Camera]) -> np.ndarray:
+        search, centre = self._scene
+        seen = np.zeros(len(points), dtype=bool)
+        for camera in cameras:
+            rays = points - (camera._eye - self._centre)
+            asked = np.flatnonzero(camera._in_image(rays) & ~seen)
+            is_hidden = search.cast(camera._eye - centre, rays[asked]) < 1 - TOUCHING
+            seen[asked] = ~is_hidden
+        if not seen.any():
+            raise ValueError(
+                "Expected `cameras` to see some of the surface, but they see none. Are their poses "
+                "from the camera to the world, in the mesh's units, and with the right `axes`?"
+            )
+        return seen
 
+    def _to_reference(self, cloud: Points) -> Values:
+        return self._search.distances(cloud)
 
-def _scalars(device: torch.device, *values: float) -> list[Tensor]:
-    return [to_tensor(value, device) for value in values]
+    def _to_points(self, cloud: Points, known: Values | float) -> Values:
+        if self._faces:
+            return self._faces.distances(cloud, known)
+        return super()._to_points(cloud, known)
+
+    def _to_points_for_coverage(self, fit: Fit, cloud: Points, known: Values | float) -> Values:
+        return nearest_distances(self._samples, cloud, known) if self._faces else fit.nearest
+
+    def _located(self, to_points: Values) -> tuple[Values, Points]:
+        if self._faces:
+            return to_points, self._faces.triangles.mean(axis=1) + self._centre
+        return super()._located(to_points)

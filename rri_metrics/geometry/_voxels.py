@@ -25,6 +25,31 @@ def voxel_downsample(points: TensorLike, size: float) -> Shaped[Tensor, "kept 3"
     return rows[torch.from_numpy(finite[first])]
 
 
+class Occupancy:
+    """The cells that hold a point. It never changes, so branches can share it."""
+
+    def __init__(self, size: float) -> None:
+        self._size = size
+        # Sorted. No cell has the last key, which keeps every search inside the array.
+        self._keys = np.array([b"\xff" * 24])
+
+    def newcomers(self, points: Points) -> Points:
+        """Those of `points` that `voxel_downsample` would keep after all earlier ones."""
+        points = points.compress(finite_rows(points), axis=0)
+        cells = cells_of(points, self._size)
+        first = first_of_each(cells)
+        keys = _as_bytes(cells.take(first, axis=0))
+        is_new = self._keys[self._keys.searchsorted(keys)] != keys
+        return np.asarray(points.take(first[is_new], axis=0))
+
+    def including(self, newcomers: Points) -> "Occupancy":
+        """These cells and those of `newcomers`."""
+        keys = np.sort(_as_bytes(cells_of(newcomers, self._size)))
+        grown = Occupancy(self._size)
+        grown._keys = np.insert(self._keys, self._keys.searchsorted(keys), keys)
+        return grown
+
+
 def cells_of(points: Points, size: float) -> Points:
     """Each point's cell. As floats, the indices cannot wrap around."""
     cells: Points = np.floor(points / size) + 0.0  # -0.0 has other bytes than 0.0

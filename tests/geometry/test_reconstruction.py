@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rri_metrics.functional import rollouts_from_errors
-from rri_metrics.geometry import Reconstruction, ReferenceSurface
+from rri_metrics.geometry import Reconstruction, ReferenceCloud, ReferenceSurface, voxel_downsample
 from tests.geometry.shapes import SQUARE, on_sphere, sphere, uneven_square
 from tests.support import raises, run_python
 
@@ -39,10 +39,85 @@ def test_running_errors_equal_fresh_ones(squared, cropped, sizes):
     torch.testing.assert_close(reconstruction.errors, torch.stack(curve), rtol=1e-12, atol=0)
 
 
+REFERENCES = {
+    "area": lambda: ReferenceSurface(*sphere(30), samples=300),
+    "per_face": lambda: ReferenceSurface(*sphere(30), samples=300, completeness="per_face"),
+    "cloud": lambda: ReferenceCloud(on_sphere(300, 7)),
+}
+
+
+@pytest.mark.parametrize("kind", REFERENCES)
+@pytest.mark.parametrize("size", [None, 0.4])
+def test_history_and_scores_equal_fresh_ones_of_the_thinned_union(kind, size):
+    # The wall cuts through cells, so a point outside can take the cell of one inside.
+    reference = REFERENCES[kind]().crop([-0.5, -2, -2], [2, 2, 2])
+    views = [np.array([[math.nan, 0, 0]]), *(1.1 * on_sphere(40, seed) for seed in range(3))]
+
+    def thinned(*clouds):
+        return voxel_downsample(np.vstack(clouds), size) if size else np.vstack(clouds)
+
+    reconstruction = Reconstruction(reference, [], voxel_size=size, thresholds=[0.15, 1])
+    for step in range(1, len(views)):
+        fresh = [reference.error(thinned(*views[:step], view)).total for view in views]
+        np.testing.assert_allclose(reconstruction.score(views).error, fresh, rtol=1e-12)
+        copy.copy(reconstruction).add(on_sphere(99))
+        reconstruction.add(views[step])
+
+    history = reconstruction.history()
+    shares = [
+        f"{name}@{at}" for at in ("0.15", "1") for name in ("precision", "coverage", "fscore")
+    ]
+    assert list(history) == ["accuracy", "completeness", "total", *shares]
+    for step, row in enumerate(torch.stack(list(history.values()), dim=1)):
+        union = thinned(*views[: step + 1])
+        fresh = reference.error(union) + reference.fscore(union, 0.15) + reference.fscore(union, 1)
+        np.testing.assert_allclose(row, fresh, rtol=1e-12)
+    np.testing.assert_array_equal(history["total"], reconstruction.errors)
+
+
+@pytest.mark.parametrize("kind", REFERENCES)
+def test_with_voxels_a_repeated_view_gains_exactly_nothing(kind):
+    reference, noisy, clean = REFERENCES[kind](), 1.5 * on_sphere(50), on_sphere(50, 1) * [0, 1, 1]
+    gains = []
+    for size in (None, 0.05):
+        reconstruction = Reconstruction(reference, noisy, voxel_size=size)
+        reconstruction.add(clean)
+        gains.append(reconstruction.score([clean, clean + 0.0, noisy]).rri.tolist())
+    assert 0 not in gains[0]
+    assert gains[1] == [0, 0, 0]
+
+
+@pytest.mark.parametrize("kind", REFERENCES)
+def test_threads_change_no_bit_even_if_the_views_share_a_buffer(kind):
+    def views():
+        buffer = np.empty((30, 3))
+        for seed in range(20):
+            buffer[:] = on_sphere(30, seed % 17)
+            yield buffer[: 30 * (seed != 3)]
+
+    reference = REFERENCES[kind]()
+    alone = Reconstruction(reference, on_sphere(5)).score(views())
+    torch.set_num_threads(2)
+    try:
+        spread = Reconstruction(reference, on_sphere(5)).score(views())
+    finally:
+        torch.set_num_threads(1)
+    assert spread.error.tolist() == alone.error.tolist()
+    assert len(alone.error.unique()) == 17
+
+
+@pytest.mark.parametrize(
+    "options", [{"voxel_size": 0}, {"thresholds": 0.1}, {"thresholds": [-1]}, {"thresholds": "1"}]
+)
+def test_bad_options(ball, options):
+    with raises(ValueError, f"`{next(iter(options))}`"):
+        Reconstruction(ball, [], **options)
+
+
 def test_a_candidate_is_measured_once_unless_its_points_change(ball, monkeypatch):
-    measured, fit = [], ball._fit
+    measured, search = [], ball._to_reference
     reconstruction, views = Reconstruction(ball, on_sphere(3)), [on_sphere(5, 1), on_sphere(6, 2)]
-    monkeypatch.setattr(ball, "_fit", lambda *args: measured.append(len(args[0])) or fit(*args))
+    monkeypatch.setattr(ball, "_to_reference", lambda new: measured.append(len(new)) or search(new))
     reconstruction.score(views)
     reconstruction.add(views[0])
     views[1][0] = 2
@@ -108,6 +183,7 @@ def test_results_follow_the_device_of_the_points(ball):
     view = torch.ones(2, 3).as_subclass(Elsewhere)
     reconstruction = Reconstruction(ball, view)
     results = [*ball.error(view), *ball.fscore(view, 1), *reconstruction.score([view])]
+    results += [*ball.distances(view), *reconstruction.history().values()]
     assert {result.device.type for result in [*results, reconstruction.errors]} == {"meta"}
 
 

@@ -103,6 +103,26 @@ def test_fscore_has_a_plain_threshold(squared):
     assert floats(surface.fscore([[0, 0, 0]], 0)) == [1, 0, 0]
 
 
+def test_several_thresholds_equal_one_at_a_time():
+    surface, points = ReferenceSurface(*sphere(50), samples=500), 1.1 * on_sphere(60)
+    thresholds = [0.3, 0, 0.2, 5]
+    each = [floats(surface.fscore(points, threshold)) for threshold in thresholds]
+    assert torch.stack(surface.fscore(points, thresholds), dim=1).tolist() == each
+    assert surface.fscore(points, np.array([0.3])).fscore.shape == (1,)
+    assert surface.fscore(points, []).fscore.shape == (0,)
+
+
+def test_distances_are_plain_and_keep_their_rows():
+    part = ReferenceSurface(SQUARE[0] + 7, SQUARE[1], samples=50).crop([0, 0, 0], [9, 9, 9])
+    found = part.distances([[math.nan, 7, 7], [7.5, 7.5, 9], [7, 7, 10]])
+    np.testing.assert_allclose(found.to_reference, [math.nan, 2, math.nan])
+    np.testing.assert_allclose(
+        found.to_points, np.linalg.norm(found.samples.numpy() - [7.5, 7.5, 9], axis=1)
+    )
+    assert found.samples[:, 2].tolist() == [7] * 50
+    assert part.distances([]).to_points.tolist() == [INF] * 50
+
+
 @SQUARES
 @pytest.mark.parametrize("origin", [np.zeros(3), MAP_FRAME], ids=["near", "map frame"])
 def test_crop_cuts_triangles_and_drops_points(mesh, origin):
@@ -173,6 +193,8 @@ def test_bad_meshes(vertices, faces, message):
         (lambda s: s.error([1, 2, 3]), "`points` to have shape"),
         (lambda s: s.error(torch.zeros(2, 5, 3)), "`points` to have shape"),
         (lambda s: s.fscore([[0, 0, 0]], -1), "`threshold`"),
+        (lambda s: s.fscore([[0, 0, 0]], [1, math.nan]), "`threshold`"),
+        (lambda s: s.fscore([[0, 0, 0]], [[1]]), "`threshold` to have shape"),
         (lambda s: s.crop(0, 1), r"`low` to have shape \[3\]"),
         (lambda s: s.crop([1, 0, 0], [0, 1, 1]), "`low` <= `high`"),
         (lambda s: s.crop([math.nan, 0, 0], [1, 1, 1]), "`low` <= `high`"),

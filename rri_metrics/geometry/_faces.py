@@ -1,0 +1,131 @@
+"""The exact distance from each triangle to its nearest point.
+
+The points are put into nested balls. All triangles descend through them together, and each one
+leaves a ball as soon as nothing in it can beat the nearest point that the triangle has met.
+"""
+
+import math
+
+import numpy as np
+
+from rri_metrics.geometry._arrays import Points, Triangles, Values
+from rri_metrics.geometry._neighbours import without_repeats
+
+# Pairs of a triangle and a ball that are handled at once: few enough to stay in the cache.
+CHUNK = 2**12
+LEAF = 8  # the most points in a smallest ball
+
+
+class FaceSearch:
+    """Triangles, each in its own frame with the corners (0, 0), (base, 0) and (u, v)."""
+
+    def __init__(self, triangles: Triangles) -> None:
+        self.triangles = triangles
+        edges = (triangles[:, 1:] - triangles[:, :1]).transpose(0, 2, 1)
+        # Unlike cross products, QR gives orthonormal axes for a triangle without area too.
+        axes, flat = np.linalg.qr(edges, mode="complete")
+        signs = np.copysign(1, flat.diagonal(axis1=1, axis2=2))
+        axes[:, :, :2] *= signs[:, None]
+        flat[:, :2] *= signs[:, :, None]
+        # The triangles' axis comes last throughout, so that each coordinate is contiguous.
+        self._origins = triangles[:, 0].T.copy()
+        self._axes = axes.transpose(2, 1, 0).copy()
+        self._shapes = np.stack([flat[:, 0, 0], flat[:, 0, 1], flat[:, 1, 1]])
+
+    def distances(self, points: Points, known: Values | float) -> Values:
+        """The distance from each triangle to the nearest point, or `known` where that is less."""
+        nearest = np.full(len(self.triangles), known)
+        if not len(points):
+            return nearest
+        levels = _nested_balls(without_repeats(points)[0])
+        pending = [(0, np.arange(len(nearest)), np.zeros(len(nearest), dtype=np.int64))]
+        while pending:
+            level, faces, parents = pending.pop()
+            if len(faces) > CHUNK:
+                pending.append((level, faces[CHUNK:], parents[CHUNK:]))
+                faces, parents = faces[:CHUNK], parents[:CHUNK]
+            balls = levels[level].take(parents, axis=2)
+            axes = self._axes.take(faces, axis=2)
+            centres = _turned(axes, balls[:3] - self._origins.take(faces, axis=1)[:, None])
+            offsets = _from_triangle(centres, *self._shapes.take(faces, axis=1))
+            reached = np.sqrt(_dot(offsets, offsets))
+            np.minimum.at(nearest, faces, reached.min(axis=0))
+            if level + 1 < len(levels):
+                lead = _lead(offsets, reached, _turned(axes, balls[3:6]), *balls[6:])
+                pair, child = np.nonzero((reached - lead < nearest[faces]).T)
+                if len(pair):
+                    pending.append((level + 1, faces[pair], parents[pair] * len(reached) + child))
+        return nearest
+
+
+def _nested_balls(points: Points) -> list[np.ndarray]:
+    """Per level, an array [field, child, parent]. The last level's only fields are x, y and z.
+
+    A ball's fields are its centre, which is one of its points, the normal of the plane that fits
+    them, their largest distance from the centre, and the largest along the normal.
+    """
+    halvings = max(0, math.ceil(math.log2(len(points) / LEAF)))
+    size = 2**halvings * math.ceil(len(points) / 2**halvings)
+    # A few points twice make all balls of a level equally full.
+    groups = points.T.take(np.arange(size) * len(points) // size, axis=1)[:, None]
+    levels, parents = [], 1
+    for left in range(halvings, -1, -1):
+        if left % 2 == 0:  # four children to a ball
+            levels.append(_balls(groups).reshape(8, parents, -1))
+            parents = groups.shape[1]
+        if left:
+            widest = groups[np.ptp(groups, axis=2).argmax(axis=0), np.arange(groups.shape[1])]
+            order = widest.argpartition(half := widest.shape[1] // 2, axis=1)
+            groups = np.take_along_axis(groups, order[None], axis=2).reshape(3, -1, half)
+    return [level.transpose(0, 2, 1).copy() for level in (*levels, groups)]
+
+
+def _balls(groups: np.ndarray) -> np.ndarray:
+    """The fields [8, ball] of points [3, ball, member]."""
+    spread = groups - groups.mean(axis=2, keepdims=True)
+    centres = groups[:, np.arange(groups.shape[1]), _dot(spread, spread).argmin(axis=1)]
+    normals = np.linalg.eigh(np.einsum("ibm,jbm->bij", spread, spread))[1][:, :, 0].T
+    arms = groups - centres[:, :, None]
+    radii = np.sqrt(_dot(arms, arms).max(axis=1))
+    return np.vstack([centres, normals, radii, np.abs(_dot(arms, normals[..., None])).max(axis=1)])
+
+
+def _lead(
+    offsets: np.ndarray,
+    lengths: np.ndarray,
+    normals: np.ndarray,
+    radii: np.ndarray,
+    heights: np.ndarray,
+) -> np.ndarray:
+    """At most how much closer to the triangle a ball's points are than its centre.
+
+    The distance to a triangle is convex, so a point gains no more than it lies ahead along the
+    offset. Scans are flat: seen from the front, that is far less than the radius.
+    """
+    cosines = np.abs(_dot(offsets, normals)) / np.maximum(lengths, 1e-300)
+    sines = np.sqrt(np.maximum(1 - cosines**2, 1e-15))  # Rounding must not make the bound too low.
+    return np.asarray(np.minimum(radii, cosines * heights + sines * radii))
+
+
+def _from_triangle(points: np.ndarray, base: Values, u: Values, v: Values) -> np.ndarray:
+    """The step from the triangle's closest spot to each point, all in the triangle's frame."""
+    x, y, z = points
+    is_outside = (y <= 0) | (v * x <= u * y) | (v * (base - x) <= (base - u) * y)
+    best_x, best_y = x - np.minimum(np.maximum(x, 0), base), y
+    for start in (0, base):  # the two edges that end at (u, v)
+        run, own_x = u - start, x - start
+        share = ((own_x * run + y * v) / np.maximum(run**2 + v**2, 1e-300)).clip(0, 1)
+        step_x, step_y = own_x - share * run, y - share * v
+        is_closer = step_x**2 + step_y**2 < best_x**2 + best_y**2
+        best_x, best_y = np.where(is_closer, step_x, best_x), np.where(is_closer, step_y, best_y)
+    return np.stack([best_x * is_outside, best_y * is_outside, z])
+
+
+def _turned(axes: np.ndarray, vectors: np.ndarray) -> np.ndarray:
+    """Vectors [3, child, pair] in the axes [3, 3, pair] of each pair's triangle."""
+    return np.asarray(np.einsum("ijp,jcp->icp", axes, vectors))
+
+
+def _dot(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    """Along the first axis."""
+    return np.asarray(np.einsum("i...,i...->...", a, b))
