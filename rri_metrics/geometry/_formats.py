@@ -7,6 +7,7 @@ Each function takes the bytes of one format and returns bytes with the same geom
 import json
 import re
 from collections.abc import Callable
+from itertools import islice
 
 # trimesh reads such geometry as zeros, or without its scale.
 PACKED_GLB = {"KHR_draco_mesh_compression", "EXT_meshopt_compression", "KHR_mesh_quantization"}
@@ -72,12 +73,15 @@ def _declared_rows(rows: list[str], blocks: list[tuple[int, list[bool]]]) -> byt
     _check_count(len(rows), declared, "rows")
     if len(rows) > declared:
         raise ValueError(f"it holds {len(rows):,} rows, but its header declares {declared:,}.")
-    if rows:
-        values, needed = rows[-1].split(), 0
-        for is_list in next(fields for count, fields in reversed(blocks) if count):
-            needed += 1 + (int(values[needed]) if is_list and needed < len(values) else 0)
-        _check_count(len(values), needed, "values in the last row")
-    return _numbers(rows)
+    text, remaining = _numbers(rows), iter(rows)
+    for count, fields in blocks:
+        for row in islice(remaining, count):
+            values, needed = row.split(), 0
+            for is_list in fields:
+                needed += 1 + (int(values[needed]) if is_list and needed < len(values) else 0)
+            if len(values) < needed:
+                raise ValueError(f"the line {row!r} is cut: expected {needed} values.")
+    return text
 
 
 def _obj(data: bytes) -> bytes:
@@ -89,15 +93,15 @@ def _obj(data: bytes) -> bytes:
         if keyword in ("v", "f") and len(values) < 3:
             raise ValueError(f"the line {line!r} has fewer than three values.")
         if keyword == "v":
-            vertices.append(" ".join(["v", *values[:3]]))
+            vertices.append(" ".join(values[:3]))
         elif keyword == "f":
             corners = [int(value.partition("/")[0]) for value in values]
             # A negative index counts back from here; trimesh would count from the file's end.
             corners = [index if index >= 0 else len(vertices) + 1 + index for index in corners]
             if min(corners) < 1:
                 raise ValueError(f"the line {line!r} refers to no vertex; they count from 1.")
-            faces.append(" ".join(["f", *map(str, corners)]))
-    return _numbers(vertices + faces)
+            faces.append(" ".join(map(str, corners)))
+    return _numbers(vertices, "v ") + "".join(f"f {face}\n" for face in faces).encode()
 
 
 def _stl(data: bytes) -> bytes:
@@ -111,7 +115,8 @@ def _stl(data: bytes) -> bytes:
     if not lines or not lines[-1].startswith("endsolid"):
         raise ValueError("it does not end with `endsolid`, so it is cut or no STL file.")
     # Without the names, in which trimesh would find keywords.
-    return _numbers(["solid", *(line for line in lines if line.startswith("vertex")), "endsolid"])
+    corners = [line.removeprefix("vertex") for line in lines if line.startswith("vertex")]
+    return b"solid\n" + _numbers(corners, "vertex ") + b"endsolid\n"
 
 
 def _glb(data: bytes) -> bytes:
@@ -133,13 +138,16 @@ def _check_count(found: int, declared: int, what: str) -> None:
         raise ValueError(f"it is cut: expected at least {declared:,} {what}, got {found:,}.")
 
 
-def _numbers(rows: list[str]) -> bytes:
-    """The rows as a file. Older NumPy would read a number up to a wrong character, and go on."""
-    text = "\n".join(rows) + "\n"
-    if "," in text:
-        row = next(row for row in rows if "," in row)
-        raise ValueError(f"the line {row!r} has a comma; use decimal points, and spaces between.")
-    return text.encode()
+def _numbers(rows: list[str], keyword: str = "") -> bytes:
+    """The rows as lines. Older NumPy would silently read a number only up to a wrong character."""
+    for row in rows:
+        try:
+            sum(map(float, row.split()))
+        except ValueError:
+            raise ValueError(
+                f"expected numbers with decimal points and no commas, got {row!r:.80}."
+            ) from None
+    return "".join(f"{keyword}{row}\n" for row in rows).encode()
 
 
 PREPARE: dict[str, Callable[[bytes], bytes]] = {
