@@ -17,10 +17,12 @@ with needs_extra("report"):
         plot_performance_profile,
         plot_probability_of_improvement,
     )
+    from rri_metrics.compare._policy_table import PolicyTable, policy_table
     from rri_metrics.compare._scores import final_scores, normalize_scores
 
 __all__ = [
     "Comparison",
+    "PolicyTable",
     "RecoveredFraction",
     "aggregate_scores",
     "compare_policies",
@@ -32,6 +34,7 @@ __all__ = [
     "plot_learning_curves",
     "plot_performance_profile",
     "plot_probability_of_improvement",
+    "policy_table",
     "probability_of_improvement",
     "read_results",
 ]

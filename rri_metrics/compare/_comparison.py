@@ -1,8 +1,7 @@
 """Compare policies on the units, such as scenes, that they were run on."""
 
 import math
-import numbers
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -10,37 +9,26 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Float
 
-from rri_metrics._wording import counted, some
+from rri_metrics._wording import counted
 from rri_metrics.compare import _tables
 from rri_metrics.compare._plots import plot_units
-from rri_metrics.compare._student import (
-    all_same,
-    difference,
-    fieller_interval,
-    holm,
-    t_interval,
-    t_test,
-    too_skewed,
-    welch,
-    wilson_interval,
-)
-from rri_metrics.compare._tidy import (
-    as_numbers,
-    direction,
-    find_policy,
-    flag,
-    means_by_policy,
-    two_ends,
-    warn,
+from rri_metrics.compare._student import all_same, difference, fieller_interval, holm, t_test, welch
+from rri_metrics.compare._tidy import find_policy, means_by_policy, warn
+from rri_metrics.compare._units import (
+    Question,
+    ask,
+    few_units,
+    mean_interval,
+    no_interval,
+    no_width,
+    noted_interval,
+    shared_units,
 )
 
-# From benchmarks/coverage.py.
-_ENOUGH_UNITS = 10
 _SUMMARY = {"mean": float, "low": float, "high": float, "units": int, "rows": int}
 _TEST = dict.fromkeys(["difference", "low", "high", "p_value", "p_adjusted"], float)
 _PAIRED = {**_TEST, "wins": int, "ties": int, "losses": int, "units": int}
 _UNPAIRED = {**_TEST, "units": int}
-_USE_BOUNDS = " For a score with a fixed range, give `bounds`."
 
 
 def compare_policies(
@@ -86,54 +74,6 @@ def compare_policies(
     result = Comparison(means, question, notes)
     warn(notes)
     return result
-
-
-@dataclass(frozen=True)
-class Question:
-    score: str
-    unit: str
-    confidence: float
-    sign: int
-    bounds: tuple[float, float] | None
-    paired: bool
-    baseline: Hashable | None = None
-
-    @property
-    def level(self) -> str:
-        return f"{100 * self.confidence:.10g}% interval"
-
-
-def ask(
-    scores: pd.Series, unit: str, confidence: Any, higher_is_better: Any, bounds: Any, paired: Any
-) -> Question:
-    """Check the options of a comparison."""
-    if not isinstance(confidence, numbers.Real) or not 0 < float(confidence) < 1:
-        raise ValueError(f"Expected `confidence` to be between 0 and 1, got {confidence!r}.")
-    if bounds is not None:
-        low, high = bounds = two_ends("`bounds`", bounds)
-        values = as_numbers(scores)
-        if (outside := np.isfinite(values) & ((values < low) | (values > high))).any():
-            raise ValueError(
-                f"Expected every {scores.name!r} to lie within `bounds`, from {low:g} to {high:g}, "
-                f"got {values[outside][0]} in row {scores.index[int(outside.argmax())]}."
-            )
-    sign = direction(higher_is_better)
-    return Question(str(scores.name), unit, float(confidence), sign, bounds, flag("paired", paired))
-
-
-def shared_units(
-    means: Mapping[Hashable, pd.Series], names: list[Hashable], unit: str, notes: list[str]
-) -> Float[np.ndarray, "policies units"]:
-    """The means of the policies in `names`, on the units that all of them have."""
-    units = pd.concat([means[name] for name in names], axis=1, ignore_index=True)
-    shared = units.notna().all(axis=1)
-    if unpaired := sorted(units.index[~shared]):
-        advice = " For independent runs, use `paired=False`." if shared.mean() < 0.5 else ""
-        notes.append(
-            f"Pairing {some(names[::-1])}: left out {counted(len(unpaired), 'unpaired unit')} "
-            f"({unit} {some(unpaired)}).{advice}"
-        )
-    return units[shared].to_numpy().T
 
 
 @dataclass(frozen=True)
@@ -187,10 +127,10 @@ class Comparison:
             if question.baseline is not None and name != question.baseline
         }
 
-        summary = {
-            name: (*self._mean(name, notes), len(units), units["size"].sum())
-            for name, units in means.items()
-        }
+        summary = {}
+        for name, units in means.items():
+            interval = mean_interval(name, units["mean"].to_numpy(), question, notes)
+            summary[name] = (*interval, len(units), units["size"].sum())
         self.summary: pd.DataFrame = _frame(summary, _SUMMARY)
 
         subtract = self._paired_difference if question.paired else self._unpaired_difference
@@ -200,8 +140,7 @@ class Comparison:
         )
         self.differences["p_adjusted"] = holm(self.differences["p_value"].to_numpy())
         sizes = [*self.summary["units"], *(self.differences["units"] if question.paired else [])]
-        if few := [size for size in sizes if 2 <= size < _ENOUGH_UNITS]:
-            notes.append(self._few_units(min(few)))
+        notes += few_units(sizes, question, self._means.values())
         self.notes: tuple[str, ...] = tuple(notes)
 
     def recovered_fraction(self, policy: Hashable, *, oracle: Hashable) -> RecoveredFraction:
@@ -222,7 +161,7 @@ class Comparison:
         gain, gap = self._paired([policy, oracle], notes)
         value, low, high = fieller_interval(gain, gap, self._question.confidence)
         if len(gap) < 2:
-            notes.append(self._no_interval("The recovered fraction", len(gap)))
+            notes.append(no_interval("The recovered fraction", len(gap), self._question.unit))
         elif math.isinf(low):
             notes.append(
                 f"The gap from {str(self._question.baseline)!r} to {str(oracle)!r} is too "
@@ -256,8 +195,7 @@ class Comparison:
         return plot_units(frame, units, policies, label + self._direction, legend, reference, ax)
 
     def __repr__(self) -> str:
-        notes = "\n".join(f"Note: {note}" for note in self.notes)
-        return f"{_tables.text(self._tables())}\n\n{notes}".rstrip()
+        return _tables.with_notes(self._tables(), self.notes)
 
     @property
     def _direction(self) -> str:
@@ -272,15 +210,9 @@ class Comparison:
         level = self._question.level
         return [_tables.table(title, frame.reset_index(), level) for title, frame in titled]
 
-    def _mean(self, name: Hashable, notes: list[str]) -> tuple[float, float, float]:
-        values, bounds = self._means[name].to_numpy(), self._question.bounds
-        if bounds is not None and len(values) >= 2:
-            return wilson_interval(values, bounds, self._question.confidence)
-        return self._interval(repr(str(name)), values, notes, _USE_BOUNDS)
-
     def _paired_difference(self, name: Hashable, notes: list[str]) -> tuple[float, ...]:
         gaps = self._gaps[name]
-        interval = self._interval(f"{str(name)!r} - {str(self._question.baseline)!r}", gaps, notes)
+        interval = noted_interval(self._versus(name), gaps, self._question, notes)
         signs = np.sign(self._question.sign * gaps)
         record = [int((signs == sign).sum()) for sign in (1, 0, -1)]
         return (*interval, t_test(gaps), math.nan, *record, len(gaps))
@@ -289,7 +221,7 @@ class Comparison:
         own, baseline = self._means[name], self._means[self._question.baseline]
         row = welch(own.to_numpy(), baseline.to_numpy(), self._question.confidence)
         if not math.isnan(row[1]) and all_same(own.to_numpy()) and all_same(baseline.to_numpy()):
-            notes.append(self._no_width(f"{str(name)!r} - {str(self._question.baseline)!r}"))
+            notes.append(no_width(self._versus(name), self._question.unit))
         return (*row, math.nan, len(own) + len(baseline))
 
     def _paired(
@@ -300,40 +232,8 @@ class Comparison:
         means = shared_units(self._means, names, self._question.unit, notes)
         return difference(means[1:], means[0])
 
-    def _interval(
-        self, subject: str, values: Float[np.ndarray, " units"], notes: list[str], advice: str = ""
-    ) -> tuple[float, float, float]:
-        if len(values) < 2:
-            notes.append(self._no_interval(subject, len(values)))
-        elif all_same(values):
-            notes.append(self._no_width(subject) + advice)
-        elif len(values) >= _ENOUGH_UNITS and too_skewed(values):
-            notes.append(
-                f"{subject} is so skewed that its interval on {len(values):,} units is likely too "
-                f"narrow.{advice}"
-            )
-        return t_interval(values, self._question.confidence)
-
-    def _few_units(self, units: int) -> str:
-        start, end = f"Intervals on as few as {units} units", f"Use {_ENOUGH_UNITS} or more."
-        if self._question.bounds is None:
-            weak = "hold for bell-shaped scores, but are too narrow for skewed or 0-or-1 ones"
-            shares = all(means.between(0, 1).all() for means in self._means.values())
-            return f"{start} {weak}. {end}{_USE_BOUNDS if shares else ''}"
-        differences = ", and for differences of 0-or-1 scores" if self._gaps else ""
-        return f"{start} are too narrow for rare failures among steady scores{differences}. {end}"
-
-    def _no_width(self, subject: str) -> str:
-        return (
-            f"{subject} is the same in every {self._question.unit}, so its interval has no "
-            "width. Other units may still differ."
-        )
-
-    def _no_interval(self, subject: str, units: int) -> str:
-        return (
-            f"{subject} has {counted(units, 'unit')} and so no interval: it takes two or more to "
-            f"see how scores vary from {self._question.unit} to {self._question.unit}."
-        )
+    def _versus(self, name: Hashable) -> str:
+        return f"{str(name)!r} - {str(self._question.baseline)!r}"
 
 
 def _frame(rows: dict[Hashable, Any], columns: dict[str, Any]) -> pd.DataFrame:

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 from jaxtyping import Float, Int
-from scipy.special import chdtrc, ndtri, stdtr, stdtrit
+from scipy.special import bdtr, chdtrc, ndtri, stdtr, stdtrit
 
 
 def _critical_value(degrees: float, confidence: float) -> float:
@@ -38,6 +38,20 @@ def t_test(values: Float[np.ndarray, " units"]) -> float:
     if len(values) < 2:
         return math.nan
     return _p_value(float(values.mean()), _standard_error(values), len(values) - 1)
+
+
+def sign_test(gaps: Float[np.ndarray, " units"]) -> float:
+    """The exact two-sided p-value of as many wins as losses. Ties say nothing."""
+    wins, losses = int((gaps > 0).sum()), int((gaps < 0).sum())
+    return min(1.0, 2 * float(bdtr(min(wins, losses), wins + losses, 0.5)))
+
+
+def fisher_test(values: Float[np.ndarray, " units"], others: Float[np.ndarray, " others"]) -> float:
+    """The exact two-sided p-value of one rate behind two independent samples of 0 and 1."""
+    from scipy.stats import fisher_exact  # Slow to import.
+
+    counts = np.array([[(x == 0).sum(), (x == 1).sum()] for x in (values, others)])
+    return float(fisher_exact(counts).pvalue)
 
 
 def welch(

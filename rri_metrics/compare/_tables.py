@@ -1,9 +1,11 @@
-"""Results as text, Markdown, LaTeX and CSV, in which labels stay text."""
+"""Results as text, Markdown, LaTeX, HTML and CSV, in which labels stay text."""
 
 import math
 import re
+import textwrap
 import unicodedata
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from itertools import groupby
 from typing import NamedTuple
 
 import numpy as np
@@ -28,11 +30,41 @@ _LATEX = str.maketrans(
 class Column(NamedTuple):
     cells: list[str]  # The heading comes first.
     numeric: bool
+    # If given, each cell is followed by its interval, and marked as "best", "tied" or "".
+    intervals: Sequence[str] = ()
+    marks: Sequence[str] = ()
+    arrow: str = ""  # After the heading: "↑" or "↓".
+    group: str = ""  # A heading above those of several columns.
 
 
 class Table(NamedTuple):
     title: str
     columns: list[Column]
+    rule: int = 0  # The number of rows above a rule, if there is one.
+    footnote: str = ""  # What marks a cell stands in it as "<best>" and "<tied>".
+
+    @property
+    def groups(self) -> list[tuple[str, list[Column]]]:
+        """The columns under each upper heading, if there are any."""
+        if not any(column.group for column in self.columns):
+            return []
+        return [(name, list(own)) for name, own in groupby(self.columns, lambda c: c.group)]
+
+    def explained(self, best: str = "Bold", tied: str = "Underlined") -> str:
+        return self.footnote.replace("<best>", best, 1).replace("<tied>", tied, 1)
+
+
+class _Style(NamedTuple):
+    """How a format writes the parts of a table."""
+
+    label: Callable[[str], str]
+    number: Callable[[str], str]
+    marks: Mapping[str, str]
+    interval: str = " {}"
+    heading: Callable[[Column, str], str] = lambda column, text: f"{text} {column.arrow}"
+
+
+_TEXT = _Style(str, str, {"best": "{}*", "tied": "{}~", "": "{} "})
 
 
 def printable(label: object) -> str:
@@ -45,55 +77,114 @@ def table(title: str, frame: pd.DataFrame, interval: str) -> Table:
     names = list(frame.columns)
     start = names.index("low") - 1
     estimates = frame.iloc[:, start : start + 3].to_numpy()
-    number = _number_format(estimates)
     cells = {name: [printable(label) for label in frame[name]] for name in names[:start]}
-    cells[names[start]] = [number(value) for value in estimates[:, 0]]
-    cells[interval] = [
-        "n/a" if math.isnan(low) else f"[{number(low)}, {number(high)}]"
-        for _, low, high in estimates
-    ]
+    cells[names[start]], cells[interval] = rounded(estimates)
     for name in names[start + 3 :]:
         cells[name] = list(map(_p_value if name.startswith("p_") else str, frame[name]))
     columns = [Column([name, *cells[name]], i >= start) for i, name in enumerate(cells)]
     return Table(printable(title), columns)
 
 
+def rounded(estimates: np.ndarray) -> tuple[list[str], list[str]]:
+    """Rows of value, low and high as the values and the intervals, with the same digits."""
+    number = _number_format(estimates)
+    return [number(value) for value in estimates[:, 0]], [
+        "n/a" if math.isnan(low) else f"[{number(low)}, {number(high)}]"
+        for _, low, high in estimates
+    ]
+
+
 def text(tables: Sequence[Table]) -> str:
-    blocks = [[title, *map("  ".join, _aligned(columns, str, str))] for title, columns in tables]
+    blocks = []
+    for table in tables:
+        header, *rows = _aligned(table.columns, _TEXT)
+        lines = ["  ".join(row) for row in (header, *rows)]
+        if table.rule:
+            lines.insert(1 + table.rule, "-" * _width(lines[0]))
+        if table.groups:
+            widths = iter(map(_width, header))
+            spans = [(name, sum(next(widths) + 2 for _ in own)) for name, own in table.groups]
+            lines.insert(0, "".join(_padded(name, width) for name, width in spans))
+        footnote = textwrap.wrap(table.explained("*", "~"), 100)
+        blocks.append([table.title, *(line.rstrip() for line in lines), *footnote])
     return "\n\n".join(map("\n".join, blocks))
 
 
+def with_notes(tables: Sequence[Table], notes: Sequence[str]) -> str:
+    return "\n".join([text(tables), "", *(f"Note: {note}" for note in notes)]).rstrip()
+
+
 def markdown(tables: Sequence[Table]) -> str:
+    # Of the tags that underline, GitHub keeps only this one.
+    style = _Style(_markdown_text, str, {"best": "**{}**", "tied": "<ins>{}</ins>", "": "{}"})
     blocks = []
-    for title, columns in tables:
-        header, *rows = _aligned(columns, _markdown_text, str)
-        rule = [
+    for table in tables:
+        columns = [
+            c._replace(cells=[f"{c.group}: {c.cells[0]}", *c.cells[1:]]) if c.group else c
+            for c in table.columns
+        ]
+        header, *rows = _aligned(columns, style)
+        rule = tuple(
             "-" * (len(heading) - 1) + (":" if column.numeric else "-")
             for heading, column in zip(header, columns, strict=True)
-        ]
+        )
+        if table.rule:  # Markdown has no rule between rows.
+            rows.insert(table.rule, tuple(_padded("───", len(heading)) for heading in header))
         lines = [f"| {' | '.join(row)} |" for row in (header, rule, *rows)]
-        blocks.append([f"**{_markdown_text(title.strip())}**", "", *lines])
+        footnote = ["", _markdown_text(table.explained())] if table.footnote else []
+        blocks.append([f"**{_markdown_text(table.title.strip())}**", "", *lines, *footnote])
     return "\n\n".join(map("\n".join, blocks))
 
 
 def latex(tables: Sequence[Table]) -> str:
+    marks = {"best": r"{{\boldmath{}}}", "tied": r"\underline{{{}}}", "": "{}"}
+    style = _Style(_latex_text, _latex_number, marks, r" & {{\scriptsize {}}}", _latex_heading)
     blocks = []
-    for title, columns in tables:
-        header, *rows = (
-            " & ".join(row) + r" \\" for row in _aligned(columns, _latex_text, _latex_number)
+    for table in tables:
+        header, *rows = (" & ".join(row) + r" \\" for row in _aligned(table.columns, style))
+        if table.rule:
+            rows.insert(table.rule, r"\midrule")
+        layout = "".join(
+            r"r@{\ }l" if c.marks else "r" if c.numeric else "l" for c in table.columns
         )
-        layout = "".join("r" if column.numeric else "l" for column in columns)
-        top = [f"% {_latex_text(title)}", rf"\begin{{tabular}}{{{layout}}}", r"\toprule"]
-        blocks.append([*top, header, r"\midrule", *rows, r"\bottomrule", r"\end{tabular}"])
+        # Broken into lines about as wide as the table, or it would stretch the last column.
+        letters = _width("  ".join(_aligned(table.columns, _TEXT)[0]))
+        across = rf"\multicolumn{{{_span(table.columns)}}}{{l}}"
+        footnote = [
+            rf"{across}{{\scriptsize {_latex_text(line)}}} \\[-3pt]"
+            for line in textwrap.wrap(table.explained(), letters)
+        ]
+        top = [f"% {_latex_text(table.title)}", rf"\begin{{tabular}}{{{layout}}}", r"\toprule"]
+        body = [*_latex_groups(table), header, r"\midrule", *rows, r"\bottomrule"]
+        blocks.append([*top, *body, *footnote, r"\end{tabular}"])
     return "\n\n".join(map("\n".join, blocks))
+
+
+def html(template: str, **values: object) -> str:
+    """Fill one of the templates beside this file."""
+    from jinja2 import Environment, PackageLoader, StrictUndefined
+
+    environment = Environment(
+        loader=PackageLoader("rri_metrics", "compare"),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    return environment.get_template(template).render(**values)
 
 
 def csv(frame: pd.DataFrame) -> str:
     """All digits. An apostrophe keeps a spreadsheet from running a label as a formula."""
     # A spreadsheet that splits at semicolons starts a cell inside the label.
     formula = re.compile(r"""(^|;)(?=[\s"]*[=+\-@])""")
-    labels = [formula.sub(r"\1'", printable(label)) for label in frame["policy"]]
-    return frame.assign(policy=labels).to_csv(index=False, lineterminator="\n").removesuffix("\n")
+
+    def harmless(cell: object) -> object:
+        return formula.sub(r"\1'", printable(cell)) if isinstance(cell, str) else cell
+
+    labels = frame.select_dtypes(exclude=["number", "bool"]).astype(object).map(harmless)
+    frame = frame.assign(**labels).rename(columns=harmless)
+    return frame.to_csv(index=False, lineterminator="\n").removesuffix("\n")
 
 
 def _number_format(estimates: np.ndarray) -> Callable[[float], str]:
@@ -133,17 +224,48 @@ def _latex_number(cell: str) -> str:
     )
 
 
-def _aligned(
-    columns: list[Column], label: Callable[[str], str], number: Callable[[str], str]
-) -> list[tuple[str, ...]]:
+def _latex_heading(column: Column, text: str) -> str:
+    arrow = {"↑": r"$\uparrow$", "↓": r"$\downarrow$"}[column.arrow]
+    return rf"\multicolumn{{2}}{{c}}{{{text} {arrow}}}"
+
+
+def _latex_groups(table: Table) -> list[str]:
+    headings, rules, done = [], "", 0
+    for name, columns in table.groups:
+        span = _span(columns)
+        headings.append(rf"\multicolumn{{{span}}}{{c}}{{{_latex_text(name)}}}")
+        rules += rf"\cmidrule(lr){{{done + 1}-{done + span}}}" if name else ""
+        done += span
+    return [" & ".join(headings) + r" \\", rules] if headings else []
+
+
+def _span(columns: Sequence[Column]) -> int:
+    """In LaTeX, an interval has a column to itself, so that the means line up."""
+    return sum(2 if column.marks else 1 for column in columns)
+
+
+def _aligned(columns: list[Column], style: _Style) -> list[tuple[str, ...]]:
     """The rows, with each cell escaped and padded to its column's width."""
     padded = []
-    for (heading, *body), numeric in columns:
-        cells = [label(heading), *map(number if numeric else label, body)]
-        width = max(map(_width, cells))
-        gaps = [" " * (width - _width(cell)) for cell in cells]
-        padded.append([g + c if numeric else c + g for c, g in zip(cells, gaps, strict=True)])
+    for column in columns:
+        heading, *body = column.cells
+        heading = style.label(heading)
+        body = list(map(style.number if column.numeric else style.label, body))
+        if column.marks:
+            heading = style.heading(column, heading)
+            means = [style.marks[m].format(x) for m, x in zip(column.marks, body, strict=True)]
+            ends = [style.interval.format(x and style.number(x)) for x in column.intervals]
+            left, right = (max(map(len, part)) for part in (means, ends))
+            body = [a.rjust(left) + b.ljust(right) for a, b in zip(means, ends, strict=True)]
+        width = max(map(_width, [column.group, heading, *body]))
+        flush_right = column.numeric and not column.marks
+        padded.append([_padded(cell, width, flush_right) for cell in (heading, *body)])
     return list(zip(*padded, strict=True))
+
+
+def _padded(cell: str, width: int, flush_right: bool = False) -> str:
+    gap = " " * (width - _width(cell))
+    return gap + cell if flush_right else cell + gap
 
 
 def _width(cell: str) -> int:
