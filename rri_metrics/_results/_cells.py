@@ -57,15 +57,16 @@ class Labels(dict[str, int]):
         self[cell] = self._codes.setdefault(label, len(self._codes))
         return self[cell]
 
-    def text(self, code: int) -> str:
-        return list(self._codes)[code]
+    def texts(self) -> list[str]:
+        """The labels, in the order of their codes."""
+        return list(self._codes)
 
     def totals(self) -> list[str]:
         """The labels that a spreadsheet gives to rows of totals."""
         return [label for label in self._codes if label.casefold() in _TOTALS]
 
     def decode(self, codes: np.ndarray) -> Any:
-        return pd.Categorical.from_codes(codes, pd.Index(list(self._codes)))
+        return pd.Categorical.from_codes(codes, pd.Index(self.texts()))
 
 
 class Numbers:

@@ -37,13 +37,13 @@ class Columns:
         return find_column(self._source.header, name, self._source.header_line, hint)
 
     def find_unused(self, name: str, hint: str = "") -> int:
-        if (position := self.find(name, hint)) in self._in_use():
+        if (position := self.find(name, hint)) in self.in_use():
             raise BadFile(f"expected each option to name another column, got {name!r} twice.")
         return position
 
     def find_wide(self, pattern: Pattern) -> dict[int, dict[str, str]]:
         """The labels of each unused column whose name fits `pattern`."""
-        header, used = self._source.header, self._in_use()
+        header, used = self._source.header, self.in_use()
         found: dict[int, dict[str, str]] = {}
         seen = set()
         for position, name in enumerate(map(trim, header)):
@@ -102,5 +102,5 @@ class Columns:
         self._columns.append((position, parser, values))
         return values
 
-    def _in_use(self) -> set[int]:
+    def in_use(self) -> set[int]:
         return {position for position, *_ in self._columns}

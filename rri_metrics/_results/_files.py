@@ -6,6 +6,8 @@ import os
 import re
 import zipfile
 import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
 from itertools import islice
 
 from rri_metrics._results import _limits
@@ -44,7 +46,19 @@ _NOT_READ = {
 }
 
 
-def open_file(path: str, query: Query, feedback: Feedback) -> Contents:
+@contextmanager
+def opened(path: str, query: Query, feedback: Feedback) -> Iterator[Contents]:
+    """What is wrong with the file, now or within the block, raises `ValueError` with its name."""
+    place = "line"
+    try:
+        contents = _open(path, query, feedback)
+        place = contents.place if isinstance(contents, Source) else place
+        yield contents
+    except BadFile as error:
+        raise ValueError(error.message(path, place)) from None
+
+
+def _open(path: str, query: Query, feedback: Feedback) -> Contents:
     with open(path, "rb") as file:
         start = file.peek(64)[:64]
         # These two are read from their place on the disk.

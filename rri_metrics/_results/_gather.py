@@ -165,8 +165,10 @@ class Gatherer:
         return codes
 
     def _glimpsed_columns(self, columns: Columns) -> dict[str, Values]:
-        found = {name: columns.matching(name) for name in self._query.glimpsed}
-        return {x: columns.labels(at[0], self.labels[x]) for x, at in found.items() if len(at) == 1}
+        found = {
+            name: set(columns.matching(name)) - columns.in_use() for name in self._query.glimpsed
+        }
+        return {x: columns.labels(min(at), self.labels[x]) for x, at in found.items() if at}
 
     def _step_column(self, columns: Columns) -> "Values | None":
         name = self._query.step
@@ -185,7 +187,7 @@ class Gatherer:
     ) -> Piece:
         for name in codes.keys() & given.keys():
             for code in set(codes[name]) - {self.labels[name][given[name]]}:
-                agree(name, given[name], self.labels[name].text(code))
+                agree(name, given[name], self.labels[name].texts()[code])
         piece = Piece(
             path,
             {name: np.asarray(own)[rows] for name, own in codes.items()} | self._codes(given),

@@ -10,9 +10,8 @@ import pandas as pd
 
 from rri_metrics._options import distinct_names
 from rri_metrics._results._assemble import assemble
-from rri_metrics._results._cells import BadFile
 from rri_metrics._results._feedback import Feedback
-from rri_metrics._results._files import open_file
+from rri_metrics._results._files import opened
 from rri_metrics._results._gather import Gatherer
 from rri_metrics._results._paths import File, Pattern, find_files
 from rri_metrics._results._query import STEP, Query
@@ -85,13 +84,8 @@ def read_files(files: Sequence[File], query: Query, notes: list[str]) -> pd.Data
         gatherer = Gatherer(query, feedback)
         for file in files:
             feedback.start(file)
-            place = "line"
-            try:
-                contents = open_file(file.path, query, feedback)
-                place = getattr(contents, "place", place)
+            with opened(file.path, query, feedback) as contents:
                 gatherer.add(file, contents)
-            except BadFile as error:
-                raise ValueError(error.message(file.path, place)) from None
     table = assemble(gatherer.finish(notes), gatherer.labels, query, step_label)
     for name, labels in gatherer.labels.items():
         if name not in query.glimpsed and (totals := labels.totals()):

@@ -67,6 +67,15 @@ SAME = {
     "joined files": "policy,scene,rri\nNA,007,0.5\n\ufeffpolicy,scene,rri\ncafé,7,-1.25",
     "long cell": FRAME.assign(path="x\n" * 100_000).to_csv(index=False),
     "gzip": gzip.compress(CLEAN.encode()),
+    "zeros at the end": CLEAN + "\0" * 99,
+    "zeros in place of the last line break": CLEAN[:-1].encode("utf-16") + bytes(98),
+    "markdown": "|policy|scene|rri|\n|---|:-:|--:|\n|NA|007|0.5|\n|café|7|-1.25|",
+    "markdown among text and tables": "# Scores\n\npolicy | x | scene | rri\n--- | - | - | -\n"
+    'NA | "a\\|b | 007 | 0.5\n\nOthers:\n\n| a | b |\n| - | - |\n| 1 | 2 |\n\n'
+    "| policy | x | scene | rri |\n|-|-|-|-|\n| café | | 7 | \\-1.25 |\n\nThe end.",
+    "markdown in a cell": FRAME.assign(text="|a|b|\n|-|-|\n|1|2|").to_csv(),
+    "json array": FRAME.to_json(orient="records"),
+    "indented json array": FRAME.to_json(orient="records", indent=1),
     "json": JSON,
     "json spelling": '\n{"RRI": "0.5", "Scene": "007", "policy": "NA", "x": [1]}\n\n'
     '{"policy": "café", "scene": 7, "rri": -125e-2}',
@@ -173,6 +182,16 @@ BAD = {
         "Title\n" + CLEAN.replace("rri", "x")
     ),
     ", line 1: expected one column 'rri', got 2": "policy,scene,rri,rri\na,b,1,2",
+    ", line 3: it has a stretch of NUL": "rri,policy,scene\n-200.5,a,b\n" + "\0" * 23 + "3.5,a,c\n",
+    ", line 4: it has a stretch of NUL": (CLEAN + "a,b,-20\0\0\n" + CLEAN).encode("utf-16"),
+    ", line 1: it has a stretch of NUL": "\0\0" + JSON,
+    "got '1\\u200b2'": with_scores("1\x002"),
+    ", line 3: expected 3 cells, as in the header, got 1": "policy|scene|rri\n-|-|-\n| a |",
+    ", line 1: expected one JSON array of objects": FRAME.to_json(orient="records")[:-1],
+    "item 2 of its array is not a JSON object": '[{"rri": 1}, 2]',
+    ", record 2, column 'scene': expected a label": FRAME.assign(scene=[1, None]).to_json(
+        orient="records"
+    ),
     ": it has no rows": "policy,scene,rri\n",
     ": it is empty": " \n",
     ", line 3: expected one JSON object per line": JSON + JSON[:20],
@@ -205,7 +224,10 @@ def test_a_given_mark_is_held_to(read):
         read(CLEAN, decimal=",")
 
 
-@given(st.sampled_from([CLEAN.encode(), JSON.encode(), FRAME.to_parquet()]), st.data())
+MORE = [SAME[name].encode() for name in ("markdown", "json array")]
+
+
+@given(st.sampled_from([CLEAN.encode(), JSON.encode(), FRAME.to_parquet(), *MORE]), st.data())
 def test_a_damaged_file_is_read_or_named(read, data, choices):
     at = choices.draw(st.integers(0, len(data) - 1))
     damaged = data[:at] + choices.draw(st.binary(max_size=3)) + data[at + 1 :]
