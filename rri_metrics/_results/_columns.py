@@ -3,9 +3,12 @@
 import math
 import re
 from array import array
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, MutableSequence, Sequence
+from functools import partial
 from itertools import islice
-from typing import Any, TypeAlias
+from typing import Any
+
+import numpy as np
 
 from rri_metrics._results import _limits
 from rri_metrics._results._cells import BadFile, Labels, Numbers, trim
@@ -18,16 +21,18 @@ _BATCH = 256
 _UNNAMED = r"|Unnamed: \d+"  # The second is what pandas makes of the first.
 
 Parser = Callable[[Sequence[str], Sequence[int]], Iterable[float]]  # Of cells and their lines.
-Values: TypeAlias = "array[Any]"
+Values = MutableSequence[Any]
 
 
 class Columns:
-    """`labels`, `numbers` and `filled` each return an empty array, which `read` fills."""
+    """`labels`, `filled`, `scores` and `steps` return an empty array, which `read` fills."""
 
     def __init__(self, source: Source, decimal: str | None) -> None:
         self._source, self._decimal = source, decimal
         self._columns: list[tuple[int, Parser, Values]] = []
         self._numbers: dict[str, Numbers] = {}
+        self._scores: list[Values] = []
+        self._steps: list[tuple[str, Values, Values]] = []  # With the lines that lack a step.
 
     def matching(self, name: str) -> list[int]:
         return matching(self._source.header, name)
@@ -65,18 +70,24 @@ class Columns:
     def filled(self, position: int) -> Values:
         return self._add(position, lambda cells, _: map(bool, map(trim, cells)), "b")
 
-    def numbers(self, position: int, name: str, *, finite: bool = False) -> Values:
+    def scores(self, position: int, name: str) -> Values:
         """Columns of one `name` must agree on their decimal mark."""
-        numbers = Numbers(name, self._decimal, self._source.separator)
-        parse = self._numbers.setdefault(name, numbers).parse
+        self._scores.append(self._add(position, partial(map, self._parser(name)), "d"))
+        return self._scores[-1]
 
-        def parse_finite(cell: str, line: int) -> float:
-            if not math.isfinite(value := parse(cell, line)):
-                raise BadFile(f"expected a finite number, got {cell[:60]!r}.")
-            return value
+    def steps(self, position: int, name: str) -> Values:
+        """Numbers that must be finite in every row with a score."""
+        parse, gaps = self._parser(name), array("q")
 
-        each = parse_finite if finite else parse
-        return self._add(position, lambda cells, lines: map(each, cells, lines), "d")
+        def parse_step(cell: str, line: int) -> float:
+            if not math.isfinite(step := parse(cell, line)):
+                gaps.append(line)
+                return math.nan
+            return step
+
+        steps = self._add(position, partial(map, parse_step), "d")
+        self._steps.append((name, steps, gaps))
+        return steps
 
     def read(self, rows_before: int, copies: int, feedback: Feedback) -> None:
         """Each row counts `copies` times towards the limit."""
@@ -96,6 +107,15 @@ class Columns:
             feedback.reached(count, self._source.size)
         for numbers in self._numbers.values():
             numbers.check()
+        for name, steps, gaps in self._steps:
+            lacking = np.flatnonzero(np.isnan(steps))
+            for scores in self._scores:
+                for gap in np.flatnonzero(~np.isnan(np.asarray(scores)[lacking])):
+                    raise BadFile("expected a finite number beside the score.", gaps[gap], name)
+
+    def _parser(self, name: str) -> Callable[[str, int], float]:
+        numbers = Numbers(name, self._decimal, self._source.separator)
+        return self._numbers.setdefault(name, numbers).parse
 
     def _add(self, position: int, parser: Parser, typecode: str) -> Values:
         values = array(typecode)

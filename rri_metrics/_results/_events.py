@@ -38,27 +38,29 @@ def read_events(path: str, query: Query, feedback: Feedback) -> Log:
     config: Config = []
     for event in _events(path, feedback):
         for entry in event.summary.value:
-            kind, tensor = entry.WhichOneof("value"), entry.tensor
-            if kind == "simple_value":
-                value = entry.simple_value
-            elif kind == "tensor" and not tensor.tensor_shape.dim and not tensor.string_val:
-                # Hyperparameters come as such a tensor too.
-                if entry.metadata.plugin_data.plugin_name not in ("", "scalars"):
-                    continue
-                value = float(make_ndarray(tensor))
-            else:
-                if entry.tag == "config/text_summary":
-                    with suppress(ValueError, AttributeError, IndexError):  # Any text may be there.
-                        config += settings(json.loads(tensor.string_val[0]))
+            if (tag := entry.tag) == "config/text_summary":
+                with suppress(ValueError, AttributeError, IndexError):  # Any text may be there.
+                    config += settings(json.loads(entry.tensor.string_val[0]))
+            if not (is_plain := entry.HasField("simple_value")) and not _is_scalar_tensor(entry):
                 continue
-            fields = series[entry.tag]
-            if not query.wants(entry.tag):
+            fields = series[tag]
+            if not query.wants(tag):
                 continue
+            value = entry.simple_value if is_plain else float(make_ndarray(entry.tensor))
             # A restart opens a new file. Here, these are episodes that ended at the same step.
             step, _, repeat, time, _ = fields[-5:] or [-1.0] * 5
             repeat, time = (repeat + 1, time) if step == event.step else (0, event.wall_time)
             fields.extend((event.step, rank, repeat, time, value))
     return streamed("TensorBoard", series, config)
+
+
+def _is_scalar_tensor(entry: Any) -> bool:
+    # A writer may name the plugin only the first time. Hyperparameters come as a number too.
+    is_other = entry.metadata.plugin_data.plugin_name not in ("", "scalars")
+    tensor = entry.tensor
+    return entry.HasField("tensor") and not (
+        is_other or tensor.tensor_shape.dim or tensor.string_val
+    )
 
 
 def _events(path: str, feedback: Feedback) -> Iterator[Any]:

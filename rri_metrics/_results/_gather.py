@@ -87,7 +87,7 @@ class Gatherer:
     def _add_table(self, file: File, source: Source) -> None:
         columns = Columns(source, self._query.decimal)
         codes, steps = self._label_columns(columns, file.labels), self._step_column(columns)
-        scores = {x: columns.numbers(columns.find_unused(x), x) for x in self._query.scores}
+        scores = {x: columns.scores(columns.find_unused(x), x) for x in self._query.scores}
         codes |= self._glimpsed_columns(columns)
         columns.read(self._rows, 1, self._feedback)
         self._add_piece(file.path, file.labels, codes, scores, steps)
@@ -100,7 +100,7 @@ class Gatherer:
         steps = self._step_column(columns)
         codes |= self._glimpsed_columns(columns)
         wide = [
-            (labels, columns.numbers(position, score), columns.filled(position))
+            (labels, columns.scores(position, score), columns.filled(position))
             for position, labels in columns.find_wide(pattern).items()
         ]
         columns.read(self._rows, len(wide), self._feedback)
@@ -108,7 +108,8 @@ class Gatherer:
             for name in labels.keys() & file.labels.keys():
                 agree(name, file.labels[name], labels[name])
             # An empty cell is a step or a scene at which only the other columns have a value.
-            rows = np.flatnonzero(filled)
+            if not len(rows := np.flatnonzero(filled)):
+                self._feedback.note(f"the column of {some(labels.values())} is empty.")
             self._add_piece(file.path, file.labels | labels, codes, {score: scores}, steps, rows)
 
     def _add_monitor(self, file: File, monitor: Monitor) -> None:
@@ -119,8 +120,8 @@ class Gatherer:
             return
         given = with_config(file.labels, monitor.config, self._query)
         codes = self._label_columns(columns, [*given, STEP]) | self._glimpsed_columns(columns)
-        scores = {name: columns.numbers(columns.find(name), name) for name in wanted}
-        lengths, times = (columns.numbers(columns.find(x), x, finite=True) for x in (LENGTH, TIME))
+        scores = {name: columns.scores(columns.find(name), name) for name in wanted}
+        lengths, times = (columns.steps(columns.find(x), x) for x in (LENGTH, TIME))
         columns.read(self._rows, 1, self._feedback)
         if piece := self._add_piece(file.path, given, codes, scores, None):
             entry = piece, monitor.wall_times(np.asarray(times)), lengths
@@ -170,11 +171,11 @@ class Gatherer:
         }
         return {x: columns.labels(min(at), self.labels[x]) for x, at in found.items() if at}
 
-    def _step_column(self, columns: Columns) -> "Values | None":
+    def _step_column(self, columns: Columns) -> Values | None:
         name = self._query.step
         if name is None or not (self._query.requires(name) or columns.matching(name)):
             return None
-        return columns.numbers(columns.find_unused(name), name, finite=True)
+        return columns.steps(columns.find_unused(name), name)
 
     def _add_piece(
         self,
@@ -182,7 +183,7 @@ class Gatherer:
         given: Mapping[str, str],
         codes: Mapping[str, Values],
         scores: Mapping[str, Values],
-        steps: "Values | None",
+        steps: Values | None,
         rows: slice | np.ndarray = slice(None),
     ) -> Piece:
         for name in codes.keys() & given.keys():

@@ -8,7 +8,7 @@ from typing import Any
 from rri_metrics._results import _limits
 from rri_metrics._results._cells import BadFile, trim
 from rri_metrics._results._query import Query
-from rri_metrics._results._source import Cells, Source, as_cell, find_column, matching
+from rri_metrics._results._source import Cells, Source, as_cell, find_column, gist, matching
 from rri_metrics._results._text import Text
 
 Records = Iterable[tuple[int, dict[str, Any]]]
@@ -71,7 +71,15 @@ def _rows(records: Records, header: Sequence[str], positions: Sequence[int]) -> 
 
     @lru_cache(maxsize=1024)
     def spellings(keys: tuple[str, ...]) -> list[str | None]:
-        return [keys[find_column(keys, name)] if matching(keys, name) else None for name in names]
+        exact, gists = set(keys), set(map(gist, keys))
+        return [
+            name
+            if name in exact
+            else keys[find_column(keys, name)]
+            if gist(name) in gists
+            else None
+            for name in names
+        ]
 
     for number, record in records:
         try:

@@ -19,7 +19,7 @@ _STAMP = {"version", "time", "rank"}
 
 def is_sink_file(head: Sequence[str]) -> bool:
     """By the first whole record, or else by how a torn one starts."""
-    record = next(filter(None, map(_record, head)), None)
+    record = next(filter(None, (_record(line) for line in head if '"version"' in line)), None)
     if record is None:
         return head[0].startswith(f'{{"version": {_VERSION}, "time"')
     return record.keys() >= _STAMP | {"scalars", "histograms"} or record.keys() == {

@@ -1,6 +1,5 @@
 """What each format of log becomes: named series of numbers at steps."""
 
-from array import array
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -29,9 +28,9 @@ def as_points(step: Any, slot: Any, time: Any, value: Any) -> np.ndarray:
     return points
 
 
-def streamed(format: str, series: Mapping[str, "array[float]"], config: Config) -> Log:
+def streamed(format: str, series: Mapping[str, Sequence[float]], config: Config) -> Log:
     """From the fields of each name's points, end to end. A name that is not wanted has none."""
-    points = {name: np.frombuffer(fields, POINT) for name, fields in series.items() if fields}
+    points = {name: np.asarray(fields).view(POINT) for name, fields in series.items() if fields}
     return Log(format, list(series), points, config)
 
 

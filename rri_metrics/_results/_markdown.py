@@ -24,14 +24,16 @@ def markdown_source(text: Text, delimited: Source) -> Source:
     header = _cells(first[1])
 
     def rows(positions: Sequence[int]) -> Cells:
-        is_ours = True
+        is_ours, above = True, -1
         for (number, line), (_, below) in pairwise(chain([first], filled, [(0, "")])):
-            if "|" not in line or _is_rule(line):
+            if "|" not in line:
                 continue
             cells = _cells(line)
-            if _is_rule(below):
+            # Within a table, a rule only sets rows apart.
+            if _is_rule(below) and number > above + 1:
                 is_ours = cells == header
-            elif is_ours and any(cells):
+            above = number
+            if is_ours and any(cells) and cells != header and not _is_rule(line):
                 if len(cells) != len(header):
                     raise miscounted(cells, number, len(header), "the header")
                 yield number, [cells[position] for position in positions]

@@ -33,19 +33,20 @@ def as_cell(value: object) -> str:
 
 
 @lru_cache(maxsize=4096)
-def _gist(name: str) -> str:
+def gist(name: str) -> str:
+    """The same for any letter case and spacing."""
     return re.sub(r"[\s_]+", "_", unicodedata.normalize("NFKC", trim(name)).casefold())
 
 
 def matching(header: Sequence[str], name: str) -> list[int]:
     """Where `name` is: spelled exactly, or else in any letter case and spacing."""
     exact = [index for index, cell in enumerate(header) if trim(cell) == name]
-    return exact or [index for index, cell in enumerate(header) if _gist(cell) == _gist(name)]
+    return exact or [index for index, cell in enumerate(header) if gist(cell) == gist(name)]
 
 
 def resemblance(cells: Sequence[str], names: Sequence[str]) -> tuple[int, int]:
     """How much a row looks like the header: by the `names` in it, then by its cells with words."""
-    found = len(set(map(_gist, cells)) & set(map(_gist, names)))
+    found = len(set(map(gist, cells)) & set(map(gist, names)))
     is_whole = found == len(names) > 1
     return found, 0 if is_whole else sum(any(map(str.isalpha, cell)) for cell in cells)
 

@@ -33,7 +33,8 @@ def test_steps_are_read_only_if_named(write):
     write("a.csv", "step,r\n0.5,1\n,2\n")
     with raises(ValueError, "line 3, column 'step': expected a finite number"):
         read_results("a.csv", "r", step="step")
-    assert rows(write("a.csv", "step,r\n0.5,1\n"), "r", step="step") == [[0.5, 1]]
+    write("a.csv", "step,r,loss\n,,9\n0.5,1,\n")
+    np.testing.assert_equal(rows("a.csv", "r", step="step"), [[0.5, 1], [np.nan, np.nan]])
 
 
 def test_an_error_far_down_names_its_line(write):
@@ -69,8 +70,9 @@ def test_wide_takes_every_named_column_that_is_not_in_use(write, data):
 
 
 def test_a_wide_table_with_nothing_else(write):
-    write("a.csv", "slow;fast\n1,5;4,5\n")
-    assert rows("a.csv", "r", wide="{policy}") == [["slow", 1.5], ["fast", 4.5]]
+    write("a.csv", "slow;fast;new\n1,5;4,5;\n")
+    with pytest.warns(UserWarning, match="the column of 'new' is empty"):
+        assert rows("a.csv", "r", wide="{policy}") == [["slow", 1.5], ["fast", 4.5]]
 
 
 @pytest.mark.parametrize(

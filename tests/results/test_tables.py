@@ -73,6 +73,7 @@ SAME = {
     "markdown among text and tables": "# Scores\n\npolicy | x | scene | rri\n--- | - | - | -\n"
     'NA | "a\\|b | 007 | 0.5\n\nOthers:\n\n| a | b |\n| - | - |\n| 1 | 2 |\n\n'
     "| policy | x | scene | rri |\n|-|-|-|-|\n| café | | 7 | \\-1.25 |\n\nThe end.",
+    "markdown with a rule between rows": "policy|scene|rri\n-|-|-\nNA|007|0.5\n-|-|-\ncafé|7|-1.25",
     "markdown in a cell": FRAME.assign(text="|a|b|\n|-|-|\n|1|2|").to_csv(),
     "json array": FRAME.to_json(orient="records"),
     "indented json array": FRAME.to_json(orient="records", indent=1),
