@@ -110,8 +110,9 @@ class Columns:
         for name, steps, gaps in self._steps:
             lacking = np.flatnonzero(np.isnan(steps))
             for scores in self._scores:
-                for gap in np.flatnonzero(~np.isnan(np.asarray(scores)[lacking])):
-                    raise BadFile("expected a finite number beside the score.", gaps[gap], name)
+                if (scored := ~np.isnan(np.asarray(scores)[lacking])).any():
+                    line = gaps[int(scored.argmax())]
+                    raise BadFile("expected a finite number beside the score.", line, name)
 
     def _parser(self, name: str) -> Callable[[str, int], float]:
         numbers = Numbers(name, self._decimal, self._source.separator)

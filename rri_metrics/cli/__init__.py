@@ -3,11 +3,11 @@
 import io
 import os
 import sys
-import warnings
 from collections.abc import Sequence
 
 from rri_metrics._extras import needs_extra
 from rri_metrics.cli._parser import build_parser
+from rri_metrics.cli._stderr import fail
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -18,32 +18,18 @@ def main(argv: Sequence[str] | None = None) -> int:
         sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
     try:
         with needs_extra("report"):
-            from rri_metrics.cli._run import run
-
-        with warnings.catch_warnings():
-            warnings.simplefilter("default", UserWarning)
-            warnings.showwarning = lambda message, *_: _note(str(message))
-            for output in run(note=_note, **options):
-                print(output, flush=True)
+            from rri_metrics.cli._dispatch import dispatch
+        dispatch(**options)
     except BrokenPipeError:
         # The reader has left. Python would complain again when it flushes at exit.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 1
     except (ValueError, ModuleNotFoundError) as error:
-        return _fail(str(error))
+        return fail(str(error))
     except OSError as error:
-        return _fail(f"{error.filename}: {error.strerror}." if error.filename else str(error))
+        return fail(f"{error.filename}: {error.strerror}." if error.filename else str(error))
     except MemoryError:
-        return _fail("out of memory. Save only the columns and rows that you need.")
+        return fail("out of memory. Save only the columns and rows that you need.")
     except KeyboardInterrupt:
         return 130
     return 0
-
-
-def _note(text: str) -> None:
-    print(f"note: {text}", file=sys.stderr)
-
-
-def _fail(text: str) -> int:
-    print(f"rri-metrics: error: {text}", file=sys.stderr)
-    return 2

@@ -3,18 +3,23 @@
 from functools import partial
 from typing import Any
 
-import pandas as pd
-
+from rri_metrics.cli._input import Input
 from rri_metrics.cli._output import Result
-from rri_metrics.compare import _tables
-from rri_metrics.compare._aggregate import aggregate_scores
-from rri_metrics.compare._plots import plot_aggregate_scores
+from rri_metrics.cli._stderr import note
+from rri_metrics.compare import _tables, aggregate_scores, plot_aggregate_scores
+
+_SLOW_DRAWS = 5 * 10**8
 
 
-def aggregate(table: pd.DataFrame, **options: Any) -> Result:
+def run(options: dict[str, Any]) -> Result:
+    source = Input.take(options)
+    score, policy = options["score"], options["policy"]
+    table = source.read([score], [policy], "task", "run")
+    options = {"score": score, "policy": policy, **source.found(table), **options}
+    if len(table) * options["resamples"] > _SLOW_DRAWS:
+        note(f"resampling {len(table):,} rows {options['resamples']:,} times; this takes a while")
     result = aggregate_scores(table, **options)
-    title = f"{options['score']} by policy, each {options['task']} weighing the same"
-    tables = [_tables.table(title, result, "95% interval")]
-    return Result(
-        tables, {"aggregates": result}, "aggregates", partial(plot_aggregate_scores, result)
-    )
+    weights = f", each {options['task']} weighing the same" if options["task"] else ""
+    tables = [_tables.table(f"{score} by policy{weights}", result, "95% interval")]
+    plot = partial(plot_aggregate_scores, result)
+    return Result(options, tables, {"aggregates": result}, result, plot)

@@ -2,18 +2,15 @@
 
 from typing import Any
 
-import pandas as pd
-
-from rri_metrics._results._cells import as_label
+from rri_metrics.cli._input import Input
 from rri_metrics.cli._output import Result
-from rri_metrics.compare._comparison import compare_policies
+from rri_metrics.compare import compare_policies
 
 
-def compare(table: pd.DataFrame, baseline: str | None, **options: Any) -> Result:
-    result = compare_policies(table, baseline=baseline and as_label(baseline), **options)
-    frames = {
-        "summary": result.summary.reset_index(),
-        "differences": result.differences.reset_index(),
-    }
-    csv = "summary" if baseline is None else "differences"
-    return Result(result._tables(), frames, csv, result.plot)
+def run(options: dict[str, Any]) -> Result:
+    table = Input.take(options).read([options["score"]], [options["policy"], options["unit"]])
+    result = compare_policies(table, **options)
+    summary, differences = result.summary.reset_index(), result.differences.reset_index()
+    frames = {"summary": summary, "differences": differences}
+    csv = summary if options["baseline"] is None else differences
+    return Result(options, result._tables(), frames, csv, result.plot)

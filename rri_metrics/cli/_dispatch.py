@@ -1,77 +1,43 @@
-"""What the command line does once it has read its arguments."""
+"""Run the `run` of a command's module, and print what it found."""
 
-import json
-import math
 import os
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from importlib import import_module
 from typing import Any
 
-import pandas as pd
-
 from rri_metrics._extras import needs_extra
-from rri_metrics._results._paths import find_files
-from rri_metrics._results._query import Query
-from rri_metrics._results._read import read_files
+from rri_metrics._results._cells import as_label
 from rri_metrics._wording import some
-from rri_metrics.cli._aggregate import aggregate
-from rri_metrics.cli._compare import compare
-from rri_metrics.compare import _tables
+from rri_metrics.cli._output import render
+from rri_metrics.cli._stderr import note, with_flags
 
-JSON_VERSION = 1
-_SLOW_DRAWS = 5 * 10**8
 _PLOTS = (".png", ".pdf", ".svg", ".jpg")
-_READABLE = {"text": _tables.text, "markdown": _tables.markdown, "latex": _tables.latex}
 
 
-def run(
-    *,
-    command: str,
-    files: Sequence[str],
-    decimal: str | None,
-    format: str,
-    plot: str | None,
-    note: Callable[[str], None],
-    **options: Any,
-) -> Iterator[str]:
-    """Yield the output, then save the plot: a failure there does not cost the result."""
+def dispatch(command: str, format: str = "text", plot: str | None = None, **options: Any) -> None:
     if plot is not None:
         _prepare_plot(plot)
-    labels = [options[key] for key in ("policy", "unit", "task", "run") if key in options]
+    # As the labels in the files are.
+    if options.get("baseline"):
+        options["baseline"] = as_label(options["baseline"])
+    if "reference" in options:
+        options["reference"] = list(map(as_label, options["reference"]))
+    run = import_module(f"rri_metrics.cli._{command}").run
     notes: list[str] = []
-    table = read_files(find_files(files), Query([options["score"]], labels, decimal=decimal), notes)
-    for text in notes:
-        note(text)
-    if len(table) * options.get("resamples", 0) > _SLOW_DRAWS:
-        note(f"resampling {len(table):,} rows {options['resamples']:,} times; this takes a while")
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
-        report = (compare if command == "compare" else aggregate)(table, **options)
-    notes = [str(warning.message) for warning in caught]
-    for text in notes:
-        note(text)
 
-    if format == "json":
-        records = {name: _records(frame) for name, frame in report.frames.items()}
-        document = {"version": JSON_VERSION, "command": command, "options": options}
-        yield json.dumps({**document, **records, "notes": notes}, indent=2, ensure_ascii=False)
-    elif format == "csv":
-        yield _tables.csv(report.frames[report.csv])
-    else:
-        yield _READABLE[format](report.tables)
-    if plot is not None:
-        report.plot()[0].savefig(plot, dpi=200)
+    def show(message: Warning | str, *_: Any) -> None:
+        if (text := with_flags(str(message))) not in notes:
+            notes.append(text)
+            note(text)
 
-
-def _records(frame: pd.DataFrame) -> list[dict[Any, Any]]:
-    """JSON has no NaN or infinity."""
-    return [
-        {
-            key: None if isinstance(v, float) and not math.isfinite(v) else v
-            for key, v in row.items()
-        }
-        for row in frame.to_dict("records")
-    ]
+    with warnings.catch_warnings():
+        warnings.simplefilter("always", UserWarning)
+        warnings.showwarning = show  # type: ignore[assignment]
+        result = run(options)
+        print(render(result, format, command, notes), flush=True)
+        # Last, so that a failure here does not cost the result.
+        if plot is not None:
+            result.plot()[0].savefig(plot, dpi=200)
 
 
 def _prepare_plot(path: str) -> None:

@@ -1,15 +1,59 @@
-"""What a command hands back."""
+"""What a command hands back, and its formats."""
 
-from collections.abc import Callable
+import json
+import math
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import pandas as pd
 
 from rri_metrics.compare import _tables
 
+JSON_VERSION = 1
+_READABLE = {"text": _tables.text, "markdown": _tables.markdown, "latex": _tables.latex}
+
 
 class Result(NamedTuple):
-    tables: list[_tables.Table]
-    frames: dict[str, pd.DataFrame]
-    csv: str  # Which of the frames.
-    plot: Callable[[], tuple[Any, Any]]
+    options: Mapping[str, Any]  # The arguments of the command's function.
+    tables: Sequence[_tables.Table]
+    frames: Mapping[str, pd.DataFrame]  # For JSON.
+    csv: pd.DataFrame
+    plot: Callable[[], tuple[Any, Any]] | None = None
+
+
+def plain_table(
+    title: str, header: Sequence[str], rows: Sequence[Sequence[Any]], digits: int = 15
+) -> _tables.Table:
+    """Of text and numbers that have no intervals."""
+
+    def cell(value: Any) -> str:
+        if isinstance(value, str):
+            return _tables.printable(value)
+        return "n/a" if math.isnan(value) else f"{value:.{digits}g}"
+
+    columns = []
+    for at, name in enumerate(header):
+        numeric = not any(isinstance(row[at], str) for row in rows)
+        columns.append(_tables.Column([name, *(cell(row[at]) for row in rows)], numeric))
+    return _tables.Table(_tables.printable(title), columns)
+
+
+def render(result: Result, format: str, command: str, notes: Sequence[str]) -> str:
+    if format == "json":
+        records = {name: _records(frame) for name, frame in result.frames.items()}
+        document = {"version": JSON_VERSION, "command": command, "options": result.options}
+        return json.dumps({**document, **records, "notes": notes}, indent=2, ensure_ascii=False)
+    if format == "csv":
+        return _tables.csv(result.csv)
+    return _READABLE[format](result.tables)
+
+
+def _records(frame: pd.DataFrame) -> list[dict[Any, Any]]:
+    """JSON has no NaN or infinity."""
+    return [
+        {
+            key: None if isinstance(v, float) and not math.isfinite(v) else v
+            for key, v in row.items()
+        }
+        for row in frame.to_dict("records")
+    ]

@@ -10,9 +10,8 @@ import pandas as pd
 import pytest
 
 from rri_metrics import ScoreTable
-from rri_metrics.cli import main
 from rri_metrics.compare import aggregate_scores, compare_policies
-from tests.support import ROOT, STORED, run_python, unchecked
+from tests.support import ROOT, STORED, run_python
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*too narrow")
 COMPARE = ["compare", "rows.csv", "--score", "rri"]
@@ -20,24 +19,13 @@ AGGREGATE = ["aggregate", "rows.csv", "--score", "rri", "--task", "scene"]
 
 
 @pytest.fixture(autouse=True)
-def rows(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+def rows(in_a_folder):
     labels = pd.MultiIndex.from_product(
         [["NA", "gréedy"], range(12), range(2)], names=["policy", "scene", "seed"]
     )
     rows = labels.to_frame(index=False).assign(rri=np.random.default_rng(0).random(len(labels)))
     rows.to_csv("rows.csv", index=False)
     return rows
-
-
-@pytest.fixture
-def run(capsys):
-    def run(*arguments, status=0):
-        with unchecked():
-            assert main(arguments) == status
-        return capsys.readouterr()
-
-    return run
 
 
 def read_csv(text):

@@ -1,0 +1,24 @@
+"""`rri-metrics curves`."""
+
+from functools import partial
+from typing import Any
+
+from rri_metrics.cli._input import Input
+from rri_metrics.cli._output import Result
+from rri_metrics.compare import _tables, learning_curves, plot_learning_curves
+
+
+def run(options: dict[str, Any]) -> Result:
+    source = Input.take(options)
+    table = source.read([options["score"]], [options["policy"]], "task", "run", "step")
+    options |= source.found(table)
+    match options.get("steps"):
+        case [points] if points.is_integer():
+            options["steps"] = int(points)
+    result = learning_curves(table, **options)
+    title = f"{options['statistic']} of {options['score']} by policy and step"
+    # Tasks need not share a scale, so each is rounded on its own.
+    parts = result.groupby("task", sort=False) if options.get("by_task") else [(None, result)]
+    tables = [_tables.table(title, part, "95% interval") for _, part in parts]
+    plot = partial(plot_learning_curves, result)
+    return Result(options, tables, {"curves": result}, result, plot)

@@ -1,0 +1,33 @@
+"""`rri-metrics reconstruction`."""
+
+import inspect
+from typing import Any
+
+import pandas as pd
+
+from rri_metrics.cli._output import Result, plain_table
+from rri_metrics.geometry import Mesh, protocols
+from rri_metrics.geometry._files import read_mesh_or_points
+
+
+def run(options: dict[str, Any]) -> Result:
+    name = options["protocol"]
+    protocol = getattr(protocols, name)
+    takes = inspect.signature(protocol).parameters
+    given = {key: options[key] for key in ("threshold", "samples", "seed") if key in options}
+    if unused := given.keys() - takes.keys():
+        raise ValueError(f"Expected no --{min(unused)} with --protocol {name}.")
+    if "threshold" in takes.keys() - given.keys():
+        raise ValueError(f"Expected --threshold with --protocol {name}.")
+    sides = {side: read_mesh_or_points(options[side]) for side in ("prediction", "truth")}
+    for side, found in sides.items():
+        if isinstance(found, Mesh) and "samples" not in takes:
+            raise ValueError(
+                f"{options[side]} is a mesh, but {name} depends on the density of points. Choose "
+                "it with `geometry.sample_points`, and save the points."
+            )
+    scores = {key: float(value) for key, value in protocol(**sides, **given).items()}
+    title = f"{name}: {options['prediction']} against {options['truth']}"
+    frame = pd.DataFrame([scores])
+    table = plain_table(title, list(scores), [list(scores.values())], digits=6)
+    return Result(options, [table], {"scores": frame}, frame)

@@ -1,0 +1,19 @@
+import pytest
+
+from rri_metrics.cli import main
+from tests.support import unchecked
+
+
+@pytest.fixture(autouse=True)
+def in_a_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def run(capsys):
+    def run(*arguments, status=0):
+        with unchecked():
+            assert main(arguments) == status
+        return capsys.readouterr()
+
+    return run

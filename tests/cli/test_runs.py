@@ -1,0 +1,219 @@
+"""The commands on training runs: steps, folders, and what is assumed about them."""
+
+import json
+import os
+import sys
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from rri_metrics.compare import aggregate_scores, compare_policies, learning_curves, policy_table
+from rri_metrics.logs import JsonlSink
+from tests.cli.test_commands import read_csv
+
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
+AVERAGED = "averaged over all its steps"
+
+
+@pytest.fixture
+def rows():
+    """Task `b` is trained for twice as long as `a`."""
+    labels = [["ppo", "sac"], ["a", "b"], range(3), [10, 20, 30]]
+    index = pd.MultiIndex.from_product(labels, names=["policy", "task", "seed", "step"])
+    rows = index.to_frame(index=False).assign(r=np.random.default_rng(0).random(len(index)))
+    rows["step"] *= 1 + (rows["task"] == "b")
+    rows.to_csv("rows.csv", index=False)
+    return rows
+
+
+@pytest.fixture
+def ask(run):
+    def ask(command, text=None):
+        if text is not None:
+            Path("a.csv").write_text(text.replace(" ", "\n"))
+        return json.loads(run(*command.split(), "--format", "json").out)
+
+    return ask
+
+
+def means(document):
+    return [row["mean"] for row in document["summary"]]
+
+
+def test_curves_give_the_frame_of_the_function(rows, run):
+    for flags, options in {
+        "": {},
+        "--steps 2 --statistic mean": {"steps": 2, "statistic": "mean"},
+        "--steps 15 30 --by-task": {"steps": [15, 30], "by_task": True},
+        "--bootstrap shared --seed 1": {"bootstrap": "shared", "seed": 1},
+    }.items():
+        command = f"curves rows.csv --score r --resamples 50 --format csv {flags}".split()
+        assert read_csv(run(*command).out).equals(
+            learning_curves(rows, "r", resamples=50, **options)
+        )
+    out = run("curves", "rows.csv", "--score", "r", "--by-task", "--plot", "a.svg").out
+    assert out.count("iqm of r by policy and step") == 2 and "<svg" in Path("a.svg").read_text()
+
+
+def test_a_folder_of_logs_gives_the_same_as_a_table(rows, ask):
+    for (policy, task, seed), own in rows.groupby(["policy", "task", "seed"]):
+        with JsonlSink(f"runs/{policy}/{task}-{seed}.jsonl") as sink:
+            sink.write_config({"seed": seed})
+            for step, score in zip(own["step"], own["r"], strict=True):
+                sink.write({"r": score}, step)
+    for command in "curves", "aggregate --last 2", "aggregate", "compare --unit seed":
+        command += " --resamples 50" * ("compare" not in command) + " --score r"
+        assert ask(f"{command} runs/{{policy}}/{{task}}-*") == ask(f"{command} rows.csv")
+
+
+def test_last_takes_the_end_of_each_run_in_each_task(rows, ask):
+    final = rows.groupby(["policy", "task", "seed"]).tail(2)
+    expected = final.groupby("policy")["r"].mean().tolist()
+    rows.rename(columns={"seed": "trial", "step": "frames"}).to_csv("b.csv")
+    for flags in "rows.csv --unit seed", "b.csv --unit task --run trial --step frames":
+        assert means(ask(f"compare {flags} --score r --last 2")) == pytest.approx(expected)
+    aggregates = ask("aggregate rows.csv --score r --last 2 --resamples 9")["aggregates"]
+    assert [row["value"] for row in aggregates[::4]] == pytest.approx(expected)
+
+
+def test_last_tells_runs_apart_by_every_placeholder(ask):
+    Path("x.csv").write_text("policy,scene,step,r\na,s,1,0\na,s,2,1\n")
+    Path("y.csv").write_text("policy,scene,step,r\na,s,1,0\na,s,5,3\n")
+    document = ask("compare {lr}.csv --score r --last 1")
+    assert means(document) == [2] and "placeholder 'lr'" in document["notes"][1]
+
+
+@pytest.mark.parametrize(
+    ("text", "flags", "is_averaged"),
+    [
+        ("policy,scene,step,r a,s,1,0 a,s,2,1", "", True),
+        ("policy,scene,Step,r a,s,start,0 a,s,,1", "", True),
+        ("policy,scene,frames,r a,s,1,0 a,s,2,1", "--step frames", True),
+        ("policy,scene,step,r a,s,9,0 a,s,9,1", "", False),
+        ("policy,scene,seed,step,r a,s,0,8,0 a,s,,9,1", "", False),
+        ("policy,step,r a,1,0 a,2,1", "--unit step", False),
+        ("policy,scene,Step a,s,0 a,s,1", "--score step", False),
+        ("policy,scene,step,step,r a,s,1,1,0 a,s,1,1,1", "", False),
+    ],
+)
+def test_averaging_over_steps_is_noted_and_changes_nothing(ask, text, flags, is_averaged):
+    document = ask(f"compare a.csv --score r {flags}", text)
+    assert means(document) == [0.5]
+    assert any(AVERAGED in note and "--last" in note for note in document["notes"]) == is_averaged
+
+
+def test_one_task_or_run_is_assumed_only_without_the_flag(ask, run):
+    document = ask("aggregate a.csv --score r --resamples 9", "policy,seed,r a,0,1 a,1,2 a,2,3")
+    assert document["aggregates"][0]["value"] == 2 and document["options"]["task"] is None
+    assert "no 'task', so all rows count as one task" in document["notes"][0]
+    command = ["aggregate", "a.csv", "--score", "r"]
+    assert "expected one column 'task'" in run(*command, "--task", "task", status=2).err
+    Path("b.csv").write_text("policy,task,r\nb,x,1\nb,y,3\n")
+    assert "one run of each task" in ask("aggregate b.csv --score r")["notes"][0]
+    err = run("aggregate", "a.csv", "b.csv", "--score", "r", status=2).err
+    assert "a.csv has no 'task', but b.csv has" in err
+
+
+def test_wide(ask):
+    assert means(ask("compare a.csv --score r --wide", "scene,seed,x,y a,0,1,4 b,0,3,6")) == [2, 5]
+    command = "curves a.csv --score r --wide {policy}/{seed:d} --statistic mean --resamples 9"
+    curves = ask(command, "Step,x/0,x/1,x/min 1,1,3,0 2,,5,0 3,2,8,0")["curves"]
+    assert [row["value"] for row in curves] == [2, 3, 5]
+
+
+def test_normalize(rows, ask, run):
+    Path("bounds.csv").write_text("task;low;high\nb;0;0,5\na;-1;1\nc;0;1\n")
+    rows["r"] = np.where(rows["task"] == "a", (rows["r"] + 1) / 2, rows["r"] * 2)
+    flags = "rows.csv --score r --normalize bounds.csv"
+    expected = rows.groupby("policy")["r"].mean().tolist()
+    assert means(ask(f"compare {flags} --unit seed")) == pytest.approx(expected)
+    assert ask(f"aggregate {flags} --resamples 9")["aggregates"][0]["value"] == pytest.approx(
+        expected[0]
+    )
+    for text, message in {"a,0,1": "got none for 'b'", "a,0,1\na,0,2": "more for 'a'"}.items():
+        Path("bounds.csv").write_text(f"task,low,high\n{text}")
+        assert message in run("curves", *flags.split(), status=2).err
+
+
+def test_the_flags_for_intervals(rows, run):
+    flags = "rows.csv --score r --format csv"
+    out = run(*f"compare {flags} --unit seed --bounds -1 1".split()).out
+    expected = compare_policies(rows, "r", unit="seed", bounds=(-1, 1))
+    assert read_csv(out).equals(expected.summary.reset_index())
+    out = run(*f"compare {flags} --unit seed --baseline ppo --no-paired".split()).out
+    expected = compare_policies(rows, "r", unit="seed", baseline="ppo", paired=False)
+    assert read_csv(out).equals(expected.differences.reset_index())
+    out = run(*f"aggregate {flags} --resamples 50 --bootstrap rescaled".split()).out
+    assert read_csv(out).equals(aggregate_scores(rows, "r", resamples=50, bootstrap="rescaled"))
+
+
+@pytest.mark.parametrize(
+    ("command", "flag"),
+    [
+        ("aggregate", "--bootstrap rescaled"),
+        ("aggregate", "--normalize FILE"),
+        ("compare --unit seed --baseline a", "--no-paired"),
+        ("compare --unit seed", "--bounds LOW HIGH"),
+    ],
+)
+def test_a_note_names_the_flag_that_helps(ask, command, flag):
+    text = "policy,seed,r a,0,500 a,1,500 b,2,600 b,3,700"
+    assert any(flag in note for note in ask(f"{command} a.csv --score r", text)["notes"])
+
+
+def test_table_gives_the_result_of_the_function(rows, run, ask):
+    rows["a=b"] = 1 - rows["r"]
+    rows.to_csv("rows.csv")
+    final = rows.groupby(["policy", "task", "seed"]).tail(1)
+    layout = {"lower_is_better": "a=b", "scale": {"a=b": 100}, "titles": {"r": "x=y"}}
+    expected = policy_table(final, ["r", "a=b"], unit="seed", by="task", reference="ppo", **layout)
+    command = "table rows.csv --score r --score a=b --unit seed --by task --last 1 --reference ppo "
+    command += "--lower-is-better a=b --scale a=b=100 --titles r=x=y"
+    assert run(*command.split(), "--format", "latex").out == expected.to_latex() + "\n"
+    assert ask(command)["table"] == expected.frame.to_dict("records")
+    for wrong in "r=much", "s=1":
+        assert "--scale SCORE=NUMBER" in run(*command.split(), "--scale", wrong, status=2).err
+    err = run(*command.split(), "--normalize", "bounds.csv", status=2).err
+    assert "one --score with --normalize" in err
+    assert AVERAGED in ask("table rows.csv --score r a=b --unit seed")["notes"][0]
+
+
+def test_list(ask, run):
+    with JsonlSink("runs/a.jsonl") as sink:
+        sink.write_config({"env": {"id": "Ant"}})
+        sink.write({"r": 1, "loss": 1}, 5)
+        sink.write({"r": 1}, 1_000_000)
+    Path("runs/b.csv").write_text("step;r\n1;\n2;0,5\nfinal;0,6\n")
+    Path("runs/c.csv").write_text('#{"t_start": 0}\nr,l,t\n1,10,1\n1,20,2\n')
+    Path("runs/model.pkl").write_bytes(b"\x80\x05")
+    assert [list(row.values())[1:] for row in ask("list runs")["names"]] == [
+        ["JsonlSink", "r", "updates", 2, 5, 1_000_000],
+        ["JsonlSink", "loss", "updates", 1, 5, 5],
+        ["JsonlSink", "env/id", "config", 1, None, None],
+        ["CSV", "step", "column", 3, 1, 2],
+        ["CSV", "r", "column", 2, 2, 2],
+        *(["monitor", name, "column", 2, 10, 30] for name in "rlt"),
+    ]
+    out, err = run("list", "runs")
+    assert "runs/a.jsonl (JsonlSink)" in out and " 1000000\n" in out and "is a pickle" in err
+    assert run("list", "runs", "--format", "csv").out.startswith("file,format,name,kind,values,")
+    assert "error: runs/model.pkl: it is a pickle" in run("list", "runs/*.pkl", status=2).err
+
+
+def test_progress_shows_on_a_terminal_only(rows, run, monkeypatch):
+    pytest.importorskip("tqdm")
+    termios = pytest.importorskip("termios")
+    assert run("list", "rows.csv").err == ""
+    ours, theirs = os.openpty()
+    if hasattr(termios, "tcsetwinsize"):
+        termios.tcsetwinsize(theirs, (24, 80))
+    with (
+        open(theirs, "w") as terminal,
+        open(ours, "rb", 0) as screen,
+        monkeypatch.context() as patch,
+    ):
+        patch.setattr(sys, "stderr", terminal)
+        run("list", "rows.csv")
+        assert b"reading" in screen.read(9_999)
