@@ -18,6 +18,7 @@ with needs_extra("report"):
         plot_probability_of_improvement,
     )
     from rri_metrics.compare._policy_table import PolicyTable, policy_table
+    from rri_metrics.compare._report import write_report
     from rri_metrics.compare._scores import final_scores, normalize_scores
 
 __all__ = [
@@ -37,4 +38,5 @@ __all__ = [
     "policy_table",
     "probability_of_improvement",
     "read_results",
+    "write_report",
 ]

@@ -128,10 +128,12 @@ class Comparison:
         }
 
         summary = {}
+        self._notes_on_means: list[str] = []
         for name, units in means.items():
-            interval = mean_interval(name, units["mean"].to_numpy(), question, notes)
+            interval = mean_interval(name, units["mean"].to_numpy(), question, self._notes_on_means)
             summary[name] = (*interval, len(units), units["size"].sum())
         self.summary: pd.DataFrame = _frame(summary, _SUMMARY)
+        notes += self._notes_on_means
 
         subtract = self._paired_difference if question.paired else self._unpaired_difference
         differences = {name: subtract(name, notes) for name in self._gaps}

@@ -12,7 +12,6 @@ from rri_metrics._plotting import figure_and_axes, line_styles, plain_text, pypl
 from rri_metrics._wording import some
 from rri_metrics.compare._tables import printable
 
-STATISTIC_NAMES = {"iqm": "IQM", "optimality_gap": "optimality gap"}
 # More dots than this in one row only hide each other.
 _MOST_DOTS = 500
 _MOST_PANELS = 400
@@ -31,7 +30,7 @@ def plot_aggregate_scores(result: pd.DataFrame, ax: Any = None) -> tuple[Any, An
     _check(result, "aggregate_scores", "statistic")
     rows, statistics = pd.factorize(result["statistic"])
     places, policies = pd.factorize(result["policy"])
-    styles = _styles(result)
+    styles = styles_of(result)
     figure, ax = _rows(ax, list(statistics), lines=len(result) * 0.6)
     for index, name in enumerate(policies):
         own, style = places == index, styles[str(name)]
@@ -51,8 +50,7 @@ def plot_probability_of_improvement(result: pd.DataFrame, ax: Any = None) -> tup
     _check(result, "probability_of_improvement", "baseline")
     pairs = [f"{a} over {b}" for a, b in zip(result["policy"], result["baseline"], strict=True)]
     figure, ax = _rows(ax, pairs, lines=len(pairs), reference=0.5)
-    styles = _styles(result)
-    _intervals(ax, np.arange(len(pairs)), result, [styles[str(name)] for name in result["policy"]])
+    _intervals(ax, np.arange(len(pairs)), result, _row_styles(result))
     ax.set(xlabel="probability of improvement, with 95% interval", ylabel="policy")
     ax.set_xlim(-0.02, 1.02)
     return figure, ax
@@ -66,7 +64,7 @@ def plot_performance_profile(result: pd.DataFrame, ax: Any = None) -> tuple[Any,
     """
     _check(result, "performance_profile", "threshold")
     figure, ax = figure_and_axes(ax, figsize=(6.4, 3.8))
-    _bands(ax, result, "threshold", _styles(result))
+    _bands(ax, result, "threshold")
     ax.set(xlabel=f"threshold on {_score(result)}", ylabel="share of runs above, with 95% band")
     ax.set_ylim(-0.02, 1.02)
     _legend_outside(ax)
@@ -82,32 +80,32 @@ def plot_learning_curves(result: pd.DataFrame, ax: Any = None) -> tuple[Any, Any
         The figure and the axes, or a flat array of them with `by_task=True`.
     """
     _check(result, "learning_curves", "step")
-    styles = _styles(result)
     statistic = result.attrs.get("statistic", "value")
     xlabel = _text(result.attrs.get("step", "step"))
-    ylabel = f"{STATISTIC_NAMES.get(statistic, statistic)} of {_score(result)}, with 95% band"
+    ylabel = f"{statistic_name(statistic)} of {_score(result)}, with 95% band"
     if "task" not in result:
         figure, ax = figure_and_axes(ax, figsize=(6.4, 3.8))
-        _curves(ax, result, styles)
+        draw_curves(ax, result)
         ax.set(xlabel=xlabel, ylabel=ylabel)
         _legend_outside(ax)
         return figure, ax
 
     tasks = dict(iter(result.groupby("task", sort=False)))
-    axes = _panels(len(tasks)) if ax is None else np.ravel(ax)
+    if ax is None and len(tasks) > _MOST_PANELS:
+        raise ValueError(f"Expected at most {_MOST_PANELS} tasks in a figure, got {len(tasks):,}.")
+    axes = panels(pyplot().figure(layout="constrained"), len(tasks)) if ax is None else np.ravel(ax)
     if len(axes) < len(tasks):
         raise ValueError(f"Expected `ax` to hold {len(tasks)} axes, one per task, got {len(axes)}.")
     lines = {}
     for panel, (task, own) in zip(axes, tasks.items(), strict=False):
-        lines.update(_curves(panel, own, styles))
-        panel.set_title(_text(task), fontsize="medium")
+        lines.update(draw_curves(panel, own, task))
     figure = axes[0].get_figure()
     figure.supxlabel(xlabel, fontsize="medium")
     figure.supylabel(ylabel, fontsize="medium")
-    handles = [lines[name] for name in styles if name in lines]
+    handles = [lines[name] for name in styles_of(result) if name in lines]
     widest = max(len(line.get_label()) for line in handles)
     columns = max(1, int(figure.bbox.width / figure.dpi / (0.7 + 0.09 * widest)))
-    where = "outside upper center" if ax is None else "upper center"
+    where = "outside upper center" if figure.get_constrained_layout() else "upper center"
     figure.legend(handles=handles, loc=where, ncols=columns, frameon=False)
     return figure, axes
 
@@ -159,7 +157,7 @@ def _score(result: pd.DataFrame) -> str:
     return _text(result.attrs.get("score", "score"))
 
 
-def _styles(result: pd.DataFrame) -> Styles:
+def styles_of(result: pd.DataFrame) -> Styles:
     """By a policy's place in the whole table, so that it looks the same in every plot of it."""
     return policy_styles([*result.attrs.get("policies", []), *result["policy"].unique()])
 
@@ -182,20 +180,18 @@ def _rows(
     return figure, ax
 
 
-def _panels(count: int) -> np.ndarray:
-    if count > _MOST_PANELS:
-        raise ValueError(f"Expected at most {_MOST_PANELS} tasks in one figure, got {count:,}.")
+def panels(figure: Any, count: int) -> np.ndarray:
+    """Size `figure` for so many axes, and add them."""
     rows = math.ceil(count / max(3, math.ceil(math.sqrt(count))))
     columns = math.ceil(count / rows)
-    size = max(0.6 + 2.5 * columns, 5), max(1 + 1.9 * rows, 3.4)
-    figure = pyplot().figure(figsize=size, layout="constrained")
+    figure.set_size_inches(max(0.6 + 2.5 * columns, 5), max(1 + 1.9 * rows, 3.4))
     grid = figure.add_gridspec(rows, columns)
     return np.array([figure.add_subplot(grid[index]) for index in range(count)])
 
 
-def _bands(ax: Any, result: pd.DataFrame, x: str, styles: Styles) -> dict[str, Any]:
+def _bands(ax: Any, result: pd.DataFrame, x: str) -> dict[str, Any]:
     """Draw a line in a band for each policy, and return the lines."""
-    lines = {}
+    lines, styles = {}, styles_of(result)
     for name, rows in result.groupby("policy", sort=False, observed=True):
         own, style = rows.sort_values(x), styles[str(name)]
         (lines[str(name)],) = ax.plot(own[x], own["value"], label=_text(name), **style)
@@ -205,15 +201,35 @@ def _bands(ax: Any, result: pd.DataFrame, x: str, styles: Styles) -> dict[str, A
     return lines
 
 
-def _curves(ax: Any, result: pd.DataFrame, styles: Styles) -> dict[str, Any]:
+def draw_curves(ax: Any, result: pd.DataFrame, task: object = None) -> dict[str, Any]:
+    """One panel of learning curves. Returns the line of each policy."""
     from matplotlib.ticker import EngFormatter
 
-    lines = _bands(ax, result, "step", styles)
+    lines = _bands(ax, result, "step")
     ax.grid(color="0.92")
     ax.set_axisbelow(True)
     if result["step"].max() >= 10_000:
         ax.xaxis.set_major_formatter(EngFormatter(sep=""))
+    if task is not None:
+        ax.set_title(_text(task), fontsize="medium")
     return lines
+
+
+def draw_statistic(ax: Any, result: pd.DataFrame, statistic: str) -> None:
+    """The rows of one statistic from `aggregate_scores`, a policy under the other."""
+    _rows(ax, list(result["policy"]), lines=len(result))
+    _intervals(ax, np.arange(len(result)), result, _row_styles(result))
+    ax.set_title(statistic_name(statistic), fontsize="medium")
+    ax.set_xlabel(_score(result))
+
+
+def statistic_name(statistic: str) -> str:
+    return "IQM" if statistic == "iqm" else statistic.replace("_", " ")
+
+
+def _row_styles(result: pd.DataFrame) -> list[dict[str, Any]]:
+    styles = styles_of(result)
+    return [styles[str(name)] for name in result["policy"]]
 
 
 def _intervals(

@@ -158,7 +158,8 @@ class PolicyTable:
         return _tables.with_notes(self._tables(), self.notes)
 
     def _repr_html_(self) -> str:
-        return _tables.html("_table.html", table=self._shown, notes=self.notes)
+        table = _tables.html("_table.html", table=self._shown)
+        return table + _tables.html("_notes.html", notes=self.notes)
 
     def _tables(self) -> list[_tables.Table]:
         return [self._shown]
@@ -227,15 +228,9 @@ def _against_best(
 
 
 def _column(cells: pd.DataFrame, title: str, lower: bool, group: Hashable) -> _tables.Column:
-    means, intervals = _tables.rounded(cells[_ESTIMATE].to_numpy())
-    return _tables.Column(
-        [_tables.printable(title), *means],
-        numeric=True,
-        intervals=["" if interval == "n/a" else interval for interval in intervals],
-        marks=np.select([cells["best"], cells["tied"]], ["best", "tied"], "").tolist(),
-        arrow="↓" if lower else "↑",
-        group=_tables.printable(group),
-    )
+    marks = np.select([cells["best"], cells["tied"]], ["best", "tied"], "").tolist()
+    column = _tables.estimates(title, cells[_ESTIMATE].to_numpy(), not lower)
+    return column._replace(marks=marks, group=_tables.printable(group))
 
 
 def _footnote(paired: bool, references: bool, unnamed_scale: Mapping[str, float]) -> str:

@@ -75,10 +75,10 @@ class Resampler:
         ]
 
     def note_raw_scores(self, scores: Iterable[pd.Series]) -> None:
-        if (typical := np.median(abs(np.concatenate(list(scores))))) > _NOT_NORMALISED:
+        if looks_raw(np.concatenate(list(scores))):
             self.notes.append(
                 f"The optimality gap is the shortfall from a score of 1, but {self._score!r} is "
-                f"typically {typical:,.0f} in size. Rescale it with `normalize_scores` first."
+                f"mostly above {_NOT_NORMALISED} in size. Rescale it with `normalize_scores` first."
             )
 
     def estimate(
@@ -143,6 +143,11 @@ class Resampler:
                 doubts.append(_TOGETHER)
         for doubt in doubts:
             self._doubts.setdefault(doubt, []).append(" on ".join(map(str, names)))
+
+
+def looks_raw(scores: np.ndarray) -> bool:
+    """Whether the scores are plainly not normalised."""
+    return bool((abs(scores[np.isfinite(scores)]) > _NOT_NORMALISED).mean() > 0.5)
 
 
 def _move_together(scores: pd.Series) -> bool:

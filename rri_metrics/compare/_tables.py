@@ -25,6 +25,7 @@ _LATEX = str.maketrans(
         "`": r"\textasciigrave{}",
     }
 )
+_CODE = re.compile(r"`((?:bootstrap|bounds|normalize_scores|paired|resamples)[^`]*)`")
 
 
 class Column(NamedTuple):
@@ -49,6 +50,14 @@ class Table(NamedTuple):
         if not any(column.group for column in self.columns):
             return []
         return [(name, list(own)) for name, own in groupby(self.columns, lambda c: c.group)]
+
+    def by_group(self) -> list["Table"]:
+        """A table for each upper heading, or else this one alone. They have no footnote."""
+        labels = self.columns[0]
+        return [
+            Table(name, [labels, *(column._replace(group="") for column in own)], self.rule)
+            for name, own in self.groups[1:] or [("", self.columns[1:])]
+        ]
 
     def explained(self, best: str = "Bold", tied: str = "Underlined") -> str:
         return self.footnote.replace("<best>", best, 1).replace("<tied>", tied, 1)
@@ -76,22 +85,20 @@ def table(title: str, frame: pd.DataFrame, interval: str) -> Table:
     """Round `frame` for reading: labels, then an estimate, `low` and `high`, then the rest."""
     names = list(frame.columns)
     start = names.index("low") - 1
-    estimates = frame.iloc[:, start : start + 3].to_numpy()
     cells = {name: [printable(label) for label in frame[name]] for name in names[:start]}
-    cells[names[start]], cells[interval] = rounded(estimates)
+    cells[names[start]], cells[interval] = _rounded(frame.iloc[:, start : start + 3].to_numpy())
     for name in names[start + 3 :]:
         cells[name] = list(map(_p_value if name.startswith("p_") else str, frame[name]))
     columns = [Column([name, *cells[name]], i >= start) for i, name in enumerate(cells)]
     return Table(printable(title), columns)
 
 
-def rounded(estimates: np.ndarray) -> tuple[list[str], list[str]]:
-    """Rows of value, low and high as the values and the intervals, with the same digits."""
-    number = _number_format(estimates)
-    return [number(value) for value in estimates[:, 0]], [
-        "n/a" if math.isnan(low) else f"[{number(low)}, {number(high)}]"
-        for _, low, high in estimates
-    ]
+def estimates(heading: str, rows: np.ndarray, higher_is_better: bool) -> Column:
+    """A column with a value and its interval in each cell, from rows of value, low and high."""
+    values, intervals = _rounded(rows)
+    intervals = ["" if interval == "n/a" else interval for interval in intervals]
+    arrow = "↑" if higher_is_better else "↓"
+    return Column([printable(heading), *values], True, intervals, [""] * len(rows), arrow)
 
 
 def text(tables: Sequence[Table]) -> str:
@@ -171,6 +178,8 @@ def html(template: str, **values: object) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
+    # Every other piece is an option that a note names, such as `bounds`.
+    environment.filters["around_code"] = _CODE.split
     return environment.get_template(template).render(**values)
 
 
@@ -187,10 +196,19 @@ def csv(frame: pd.DataFrame) -> str:
     return frame.to_csv(index=False, lineterminator="\n").removesuffix("\n")
 
 
-def _number_format(estimates: np.ndarray) -> Callable[[float], str]:
+def _rounded(rows: np.ndarray) -> tuple[list[str], list[str]]:
+    """Rows of value, low and high as the values and the intervals, with the same digits."""
+    number = _number_format(rows)
+    ends = [
+        "n/a" if math.isnan(low) else f"[{number(low)}, {number(high)}]" for _, low, high in rows
+    ]
+    return [number(value) for value in rows[:, 0]], ends
+
+
+def _number_format(rows: np.ndarray) -> Callable[[float], str]:
     """Three digits of the largest number, or more to show two of the narrowest interval."""
-    largest = abs(estimates[np.isfinite(estimates)]).max(initial=0) or 1
-    widths = estimates[:, 2] - estimates[:, 1]
+    largest = abs(rows[np.isfinite(rows)]).max(initial=0) or 1
+    widths = rows[:, 2] - rows[:, 1]
     finest = widths[widths > 1e-9 * largest].min(initial=largest / 10)
     decimals = 1 - math.floor(math.log10(finest))
     if 1e-4 <= largest < 1e9:

@@ -1,0 +1,85 @@
+"""Replace the files of a report, all of them or none, and never anyone else's.
+
+A hidden list in the folder holds the SHA-256 of what was written. A file that is not on it, or
+that was edited since, is the user's.
+"""
+
+import hashlib
+import json
+import os
+import tempfile
+from collections.abc import Collection, Mapping
+from pathlib import Path
+
+from rri_metrics._wording import some
+
+_LIST = ".rri-metrics-report.json"
+_VERSION = 1
+
+
+def replaceable(folder: Path, names: Collection[str]) -> dict[str, bytes]:
+    """The files of the earlier report. Raises if someone else's file has one of `names`."""
+    if not os.path.lexists(folder):
+        return {}
+    digests = _listed(folder / _LIST)
+    files = (path for path in folder.iterdir() if path.is_file() and not path.is_symlink())
+    found = {path.name: path.read_bytes() for path in files if path.name in digests}
+    ours = {name: data for name, data in found.items() if _digest(data) in digests[name]}
+    if taken := [name for name in names if name not in ours and os.path.lexists(folder / name)]:
+        raise FileExistsError(
+            f"{folder} holds {some(taken)}, which no report wrote or which changed since. "
+            "Move that away, or choose another folder."
+        )
+    return ours
+
+
+def publish(folder: Path, files: Mapping[str, bytes]) -> None:
+    """Put `files` in place, in their order, and remove the rest of the earlier report."""
+    old = replaceable(folder, files)
+    # The list goes first and names both reports, so a killed process leaves no file disowned.
+    digests = {
+        name: sorted({_digest(report[name]) for report in (old, files) if name in report})
+        for name in {**files, **old}
+    }
+    new = {_LIST: json.dumps({"version": _VERSION, "files": digests}, indent=1).encode(), **files}
+    if (folder / _LIST).exists():
+        old[_LIST] = (folder / _LIST).read_bytes()
+
+    folder.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=".rri-metrics-", dir=folder) as staging:
+        # Both are written out first: going back must not need room on a full disk.
+        for age, report in {"old": old, "new": new}.items():
+            for name, data in report.items():
+                Path(staging, f"{age}-{name}").write_bytes(data)
+
+        def switch(age: str, report: Collection[str]) -> None:
+            for name in {**new, **old}:
+                if name in report:
+                    os.replace(Path(staging, f"{age}-{name}"), folder / name)
+                else:
+                    (folder / name).unlink(missing_ok=True)
+
+        try:
+            switch("new", new)
+        except BaseException:
+            switch("old", old)
+            raise
+
+
+def _listed(path: Path) -> dict[str, list[str]]:
+    if not os.path.lexists(path):
+        return {}
+    try:
+        listed = json.loads(path.read_bytes())
+        if listed["version"] == _VERSION:
+            return {name: list(digests) for name, digests in listed["files"].items()}
+    except (ValueError, LookupError, TypeError, AttributeError):
+        pass
+    raise FileExistsError(
+        f"{path} is damaged or from a newer rri-metrics, so the report's files cannot be told "
+        "from yours. Choose another folder."
+    )
+
+
+def _digest(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()
