@@ -88,7 +88,7 @@ def _obj(data: bytes) -> bytes:
     # Only positions are kept. With materials or texture coordinates, trimesh reorders the vertices.
     vertices: list[str] = []
     faces: list[str] = []
-    for line in lines_of(re.sub(rb"\\\r?\n", b" ", data)):
+    for line in "\n".join(lines_of(data)).replace("\\\n", " ").splitlines():
         keyword, *values = line.split()
         if keyword in ("v", "f") and len(values) < 3:
             raise ValueError(f"the line {line!r} has fewer than three values.")
@@ -108,9 +108,9 @@ def _stl(data: bytes) -> bytes:
     size = 84 + 50 * int.from_bytes(data[80:84], "little")
     if b"\0" in data[:200] or len(data) == size:  # Binary files may start with "solid" too.
         _check_count(len(data), size, "bytes, as a binary STL")
-        if len(data) - size >= 50:
-            raise ValueError("it holds more triangles than its header declares.")
-        return data[:size]
+        if len(data) > size:
+            raise ValueError(f"it holds {len(data):,} bytes, but its header declares {size:,}.")
+        return data
     lines = [line.lower() for line in lines_of(data)]
     if not lines or not lines[-1].startswith("endsolid"):
         raise ValueError("it does not end with `endsolid`, so it is cut or no STL file.")

@@ -107,7 +107,8 @@ class Reference(ABC):
 
     def _local(self, world: Points) -> Points:
         """The points that count, relative to the centre."""
-        return np.asarray(world.compress(self._counts(world), axis=0) - self._centre)
+        world = np.asfortranarray(world)
+        return np.asarray((world - self._centre).compress(self._counts(world), axis=0))
 
     def _box(self, low: object, high: object) -> tuple[Values, Values]:
         """The corners of a crop, within those of earlier crops."""

@@ -40,7 +40,7 @@ class TriangleSearch:
         """How many times each ray fits between `origin` and the first triangle, or NaN."""
         lengths = np.sqrt(np.einsum("ij,ij->i", rays, rays))
         # libigl misses a triangle if its area times the ray's length is below a fixed number.
-        stretch = 1e6 / self._size**2
+        stretch = 1e12 / self._size**2
         probes = (rays / lengths[:, None] + TILT) * stretch
         origins = np.tile(origin, (len(rays), 1))
         faces, found, _ = self._tree.intersect_ray_first(
@@ -51,10 +51,9 @@ class TriangleSearch:
         # That has the digits of float32. The triangle's plane gives all, unless the ray lies in it.
         a, b, c = self._vertices.reshape(-1, 3, 3).take(faces[hits], axis=0).transpose(1, 0, 2)
         normals = np.cross(b - a, c - a)
+        heights, slopes = (np.einsum("ij,ij->i", own, normals) for own in (a - origin, rays[hits]))
         with np.errstate(divide="ignore", invalid="ignore"):
-            exact = np.einsum("ij,ij->i", a - origin, normals) / np.einsum(
-                "ij,ij->i", rays.take(hits, axis=0), normals
-            )
+            exact = heights / slopes
         steps = np.full(len(rays), np.nan)
         steps[hits] = np.where(np.abs(exact - rough) < 1e-4 * rough, exact, rough)
         return steps

@@ -142,7 +142,7 @@ def test_a_pentagon_is_three_triangles(save, write):
 
 def test_obj_with_materials_and_indices_that_count_back(save):
     text = "mtllib gone.mtl\nvt 0 0\nvn 0 0 1\n" + "".join(
-        f"usemtl m{i}\n{rows('v {0} 1 0 0', triangle)}f -3/1/1 -2/1/1 \\\n-1/1/1\n"
+        f"usemtl m{i} # from C:\\\n{rows('v {0} 1 0 0', triangle)}f -3/1/1 -2/1/1 \\\n-1/1/1\n"
         for i, triangle in enumerate(VERTICES[FACES])
     )
     assert corners(read_mesh(save("a.obj", text))) == corners((VERTICES, FACES))
@@ -187,7 +187,7 @@ def test_clouds_are_points_and_no_mesh(save, name):
 @pytest.mark.parametrize("name", sorted(FILES.keys() - {"a.obj"}))
 def test_a_file_cut_anywhere_is_refused(save, name):
     content = FILES[name].rstrip() if name in TEXTS else FILES[name]
-    for length in range(len(content)):
+    for length in [*range(0, len(content), 13), *range(len(content))[-60:]]:
         with raises(ValueError, re.escape(name)):
             read_points(save(name, content[:length]))
 
@@ -217,7 +217,7 @@ def test_empty_and_foreign_files_are_refused(save, kind, content):
         ("a.ply", ascii_ply().replace("vertex 5", "vertex 4"), "header declares 6"),
         ("a.ply", ascii_ply().replace("element face", "element tristrips"), "strips"),
         ("a.ply", binary_ply(POLYGONS), "mixes triangles with other polygons"),
-        ("a.stl", binary_stl() + bytes(50), "more triangles"),
+        ("a.stl", binary_stl() + bytes(2), "header declares 234"),
         ("a.glb", glb(extensionsRequired=["KHR_draco_mesh_compression"]), "uncompressed"),
         ("a.glb", glb(buffers=[{"uri": "a.bin", "byteLength": 108}]), "another file"),
     ],

@@ -50,6 +50,21 @@ def test_no_ray_slips_through_an_edge_or_a_tiny_face():
         np.testing.assert_allclose(surface.render(camera), np.full((99, 99), middle), rtol=1e-9)
 
 
+def test_a_tiny_object_hides_a_vast_floor():
+    vertices = np.vstack([1e4 * (SQUARE[0] - [0.5, 0.5, 0]), 1e-4 * SQUARE[0] + [0, 0, 1]])
+    camera = Camera.look_at([5e-5, 5e-5, 3], [5e-5, 5e-5, 0], width=1, height=1)
+    assert ReferenceSurface(vertices, SHED[1], samples=1).render(camera).item() == pytest.approx(2)
+
+
+def test_a_ray_in_the_plane_of_a_face_passes_it():
+    wall = SQUARE[0][:, [2, 0, 1]] + [2, 0, -0.5]
+    turn = np.linalg.qr(np.random.default_rng(0).normal(size=(3, 3)))[0]
+    surface = ReferenceSurface(np.vstack([SQUARE[0], wall]) @ turn, SHED[1], samples=1)
+    eye, target = np.array([[-1, 0.5, 0], [0, 0.5, 0]]) @ turn
+    depth = surface.render(Camera.look_at(eye, target, width=200, height=1, fov=10, up=turn[2]))
+    np.testing.assert_allclose(depth, np.full((1, 200), 3), rtol=1e-9)
+
+
 def test_a_rendered_image_unprojects_onto_the_surface():
     surface = ReferenceSurface(*sphere(200), samples=1)
     pose = np.diag([1.001, 1, 0.999, 1])  # as inexact as a tracker's
