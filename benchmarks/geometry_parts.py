@@ -28,8 +28,9 @@ def use_threads(threads: int) -> None:
 
 def in_new_process(threads: int, function: Callable[..., Any], *args: Any) -> Any:
     """libigl reads its number of threads once, and a process has only one peak of memory."""
-    spawn = multiprocessing.get_context("spawn")
-    with ProcessPoolExecutor(1, spawn, use_threads, (threads,)) as pool:
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload(["benchmarks.geometry"])
+    with ProcessPoolExecutor(1, context, use_threads, (threads,)) as pool:
         return pool.submit(function, *args).result()
 
 
