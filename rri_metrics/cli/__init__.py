@@ -2,6 +2,7 @@
 
 import io
 import os
+import shlex
 import sys
 from collections.abc import Sequence
 
@@ -12,14 +13,18 @@ from rri_metrics.cli._stderr import fail
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run the command and return its exit status."""
-    options = vars(build_parser().parse_args(argv))
+    arguments = sys.argv[1:] if argv is None else argv
+    options = vars(build_parser().parse_args(arguments))
+    command = options.pop("command")
+    if command == "report":  # It says how it was made.
+        options["command"] = shlex.join(["rri-metrics", *arguments])
     if isinstance(sys.stdout, io.TextIOWrapper):
         # Labels must survive a redirection to a file, whatever the locale.
         sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
     try:
         with needs_extra("report"):
             from rri_metrics.cli._dispatch import dispatch
-        dispatch(**options)
+        dispatch(command, options)
     except BrokenPipeError:
         # The reader has left. Python would complain again when it flushes at exit.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

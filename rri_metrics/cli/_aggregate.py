@@ -12,7 +12,7 @@ _SLOW_DRAWS = 5 * 10**8
 
 
 def run(options: dict[str, Any]) -> Result:
-    source = Input.take(options)
+    source = Input(options)
     score, policy = options["score"], options["policy"]
     table = source.read([score], [policy], "task", "run")
     options = {"score": score, "policy": policy, **source.found(table), **options}

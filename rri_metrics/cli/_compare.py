@@ -8,7 +8,7 @@ from rri_metrics.compare import compare_policies
 
 
 def run(options: dict[str, Any]) -> Result:
-    table = Input.take(options).read([options["score"]], [options["policy"], options["unit"]])
+    table = Input(options).read([options["score"]], [options["policy"], options["unit"]])
     result = compare_policies(table, **options)
     summary, differences = result.summary.reset_index(), result.differences.reset_index()
     frames = {"summary": summary, "differences": differences}

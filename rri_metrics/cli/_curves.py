@@ -9,12 +9,10 @@ from rri_metrics.compare import _tables, learning_curves, plot_learning_curves
 
 
 def run(options: dict[str, Any]) -> Result:
-    source = Input.take(options)
+    source = Input(options)
     table = source.read([options["score"]], [options["policy"]], "task", "run", "step")
     options |= source.found(table)
-    match options.get("steps"):
-        case [points] if points.is_integer():
-            options["steps"] = int(points)
+    parse_steps(options)
     result = learning_curves(table, **options)
     title = f"{options['statistic']} of {options['score']} by policy and step"
     # Tasks need not share a scale, so each is rounded on its own.
@@ -22,3 +20,10 @@ def run(options: dict[str, Any]) -> Result:
     tables = [_tables.table(title, part, "95% interval") for _, part in parts]
     plot = partial(plot_learning_curves, result)
     return Result(options, tables, {"curves": result}, result, plot)
+
+
+def parse_steps(options: dict[str, Any]) -> None:
+    """One whole number is a number of points."""
+    match options.get("steps"):
+        case [points] if points.is_integer():
+            options["steps"] = int(points)

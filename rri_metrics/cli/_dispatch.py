@@ -14,7 +14,8 @@ from rri_metrics.cli._stderr import note, with_flags
 _PLOTS = (".png", ".pdf", ".svg", ".jpg")
 
 
-def dispatch(command: str, format: str = "text", plot: str | None = None, **options: Any) -> None:
+def dispatch(command: str, options: dict[str, Any]) -> None:
+    format, plot = options.pop("format", "text"), options.pop("plot", None)
     if plot is not None:
         _prepare_plot(plot)
     # As the labels in the files are.
@@ -33,8 +34,8 @@ def dispatch(command: str, format: str = "text", plot: str | None = None, **opti
     with warnings.catch_warnings():
         warnings.simplefilter("always", UserWarning)
         warnings.showwarning = show  # type: ignore[assignment]
-        result = run(options)
-        print(render(result, format, command, notes), flush=True)
+        if (result := run(options)) is not None:
+            print(render(result, format, command, notes), flush=True)
         # Last, so that a failure here does not cost the result.
         if plot is not None:
             result.plot()[0].savefig(plot, dpi=200)

@@ -32,6 +32,7 @@ def build_parser() -> ArgumentParser:
     _aggregate(add("aggregate", "mean, median, IQM and optimality gap over many tasks"))
     _curves(add("curves", "learning curves, with bootstrap bands"))
     _table(add("table", "policies by scores, with the best marked"))
+    _report(add("report", "one page with all that the data allows, and its tables and figures"))
     _reconstruction(add("reconstruction", "the scores of a benchmark for two meshes or clouds"))
     return parser
 
@@ -66,19 +67,7 @@ def _aggregate(command: ArgumentParser) -> None:
 
 def _curves(command: ArgumentParser) -> None:
     _scores(command)
-    command.add_argument(
-        "--statistic",
-        choices=["iqm", "mean", "median", "optimality_gap"],
-        default="iqm",
-        help="(default: iqm)",
-    )
-    command.add_argument(
-        "--steps",
-        nargs="+",
-        type=float,
-        metavar="N",
-        help="a number of points, or two or more steps (default: up to 100 logged steps, else 20)",
-    )
+    _grid(command)
     command.add_argument("--by-task", action="store_true", help="a curve for each task")
     _reading(command, last=False)
     _bootstrap(command)
@@ -92,6 +81,23 @@ def _table(command: ArgumentParser) -> None:
     _intervals(command)
     _reading(command)
     _format(command)
+
+
+def _report(command: ArgumentParser) -> None:
+    _scores(command, several=True)
+    command.add_argument("--out", required=True, metavar="FOLDER", help="where index.html goes")
+    command.add_argument("--title", metavar="TEXT", help="the page's heading")
+    command.add_argument(
+        "--unit",
+        metavar="NAME",
+        help="names what was sampled independently (default: scene, else the task, else the run)",
+    )
+    _baseline(command)
+    _layout(command)
+    _intervals(command)
+    _grid(command)
+    _reading(command)
+    _bootstrap(command, "rescaled")
 
 
 def _reconstruction(command: ArgumentParser) -> None:
@@ -156,6 +162,22 @@ def _reading(command: ArgumentParser, *, last: bool = True) -> None:
         choices=[".", ","],
         metavar="MARK",
         help="'.' or ',': the decimal mark, for files that leave it in doubt",
+    )
+
+
+def _grid(command: ArgumentParser) -> None:
+    command.add_argument(
+        "--statistic",
+        choices=["iqm", "mean", "median", "optimality_gap"],
+        default="iqm",
+        help="(default: iqm)",
+    )
+    command.add_argument(
+        "--steps",
+        nargs="+",
+        type=float,
+        metavar="N",
+        help="a number of points, or two or more steps (default: up to 100 logged steps, else 20)",
     )
 
 

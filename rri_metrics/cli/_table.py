@@ -13,7 +13,7 @@ from rri_metrics.compare import policy_table
 def run(options: dict[str, Any]) -> Result:
     parse_layout(options)
     labels = [options[key] for key in ("policy", "unit", "by") if key in options]
-    table = Input.take(options).read(options["scores"], labels)
+    table = Input(options).read(options["scores"], labels)
     result = policy_table(table, **options)
     return Result(options, result._tables(), {"table": result.frame}, result.frame)
 

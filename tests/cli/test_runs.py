@@ -1,5 +1,6 @@
 """The commands on training runs: steps, folders, and what is assumed about them."""
 
+import html
 import json
 import os
 import sys
@@ -178,6 +179,30 @@ def test_table_gives_the_result_of_the_function(rows, run, ask):
     err = run(*command.split(), "--normalize", "bounds.csv", status=2).err
     assert "one --score with --normalize" in err
     assert AVERAGED in ask("table rows.csv --score r a=b --unit seed")["notes"][0]
+
+
+def test_report(rows, run):
+    pytest.importorskip("jinja2")
+    rows = rows[rows["task"] == "a"].drop(columns="task").rename(columns={"step": "frames"})
+    for policy, own in rows.groupby("policy"):
+        own.drop(columns="policy").to_csv(f"p_{policy}.csv")
+    command = (
+        "report p_{policy}.csv --score r --out o --step frames --last 2 --steps 2 --resamples 9"
+    )
+    out, err = run(*command.split())
+    assert out == os.path.join("o", "index.html\n") and "one task" in err
+    page = html.unescape(Path("o/index.html").read_text(encoding="utf-8"))
+    assert "rri-metrics report 'p_{policy}.csv' --score r" in page
+    assert "p_sac.csv" in page and "all rows count as one task" in page
+    expected = rows.groupby(["policy", "seed"]).tail(2).groupby("policy")["r"].mean()
+    assert pd.read_csv("o/policies.csv")["mean"].tolist() == pytest.approx(expected.tolist())
+
+    Path("o/index.html").write_text("mine")
+    assert "index.html" in run(*command.split(), status=2).err
+    assert (
+        "expected one column 'step'"
+        in run(*command.replace("--step frames", "").split(), status=2).err
+    )
 
 
 def test_list(ask, run):
