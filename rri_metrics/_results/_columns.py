@@ -35,20 +35,21 @@ class Columns:
         self._steps: list[tuple[str, Values, Values]] = []  # With the lines that lack a step.
 
     def matching(self, name: str) -> list[int]:
-        return matching(self._source.header, name)
+        """The positions of the unused columns of that name."""
+        return [at for at in matching(self._source.header, name) if at not in self._in_use()]
 
     def find(self, name: str, hint: str = "") -> int:
         hint = f" See --help for the options that name columns.{hint}"
         return find_column(self._source.header, name, self._source.header_line, hint)
 
     def find_unused(self, name: str, hint: str = "") -> int:
-        if (position := self.find(name, hint)) in self.in_use():
+        if (position := self.find(name, hint)) in self._in_use():
             raise BadFile(f"expected each option to name another column, got {name!r} twice.")
         return position
 
     def find_wide(self, pattern: Pattern) -> dict[int, dict[str, str]]:
         """The labels of each unused column whose name fits `pattern`."""
-        header, used = self._source.header, self.in_use()
+        header, used = self._source.header, self._in_use()
         found: dict[int, dict[str, str]] = {}
         seen = set()
         for position, name in enumerate(map(trim, header)):
@@ -123,5 +124,5 @@ class Columns:
         self._columns.append((position, parser, values))
         return values
 
-    def in_use(self) -> set[int]:
+    def _in_use(self) -> set[int]:
         return {position for position, *_ in self._columns}

@@ -166,10 +166,8 @@ class Gatherer:
         return codes
 
     def _glimpsed_columns(self, columns: Columns) -> dict[str, Values]:
-        found = {
-            name: set(columns.matching(name)) - columns.in_use() for name in self._query.glimpsed
-        }
-        return {x: columns.labels(min(at), self.labels[x]) for x, at in found.items() if at}
+        found = {name: columns.matching(name) for name in self._query.glimpsed}
+        return {name: columns.labels(at[0], self.labels[name]) for name, at in found.items() if at}
 
     def _step_column(self, columns: Columns) -> Values | None:
         name = self._query.step

@@ -45,9 +45,9 @@ def _columns(
 ) -> Iterator[Entry]:
     columns, texts = Columns(source, None), Labels(step, may_be_empty=True)
     names = list(map(trim, source.header))
-    filled = {at: columns.filled(at) for at, name in enumerate(names) if name}
     # As labels, so that a cell which is no number costs only its place in the range.
     codes = [columns.labels(at, texts) for at in columns.matching(step)[:1]]
+    filled = {at: columns.filled(at) for at, name in enumerate(names) if name}
     if filled:
         columns.read(0, 1, feedback)
     steps = np.full(max(map(len, filled.values()), default=0), np.nan)

@@ -106,6 +106,9 @@ def find_files(paths: Sequence[str]) -> list[File]:
 def _matches(path: str) -> Iterator[File]:
     if not os.path.exists(path):
         path = os.path.expanduser(path)  # The quotes around a pattern keep the shell from it.
+    if os.path.isdir(path):
+        example = os.path.join(path, "{policy}", "{seed}", "*")
+        raise ValueError(f"{path}: Is a directory. Name its files by a pattern, like {example!r}.")
     if os.path.exists(path) or not re.search(f"{_PLACEHOLDER}|{_WILDCARD}", path):
         yield File(path, os.path.getsize(path), {})
         return

@@ -73,7 +73,7 @@ def test_last_takes_the_end_of_each_run_in_each_task(rows, ask):
     final = rows.groupby(["policy", "task", "seed"]).tail(2)
     expected = final.groupby("policy")["r"].mean().tolist()
     rows.rename(columns={"seed": "trial", "step": "frames"}).to_csv("b.csv")
-    for flags in "rows.csv --unit seed", "b.csv --unit task --run trial --step frames":
+    for flags in "rows.csv --unit Seed", "b.csv --unit task --run trial --step frames":
         assert means(ask(f"compare {flags} --score r --last 2")) == pytest.approx(expected)
     aggregates = ask("aggregate rows.csv --score r --last 2 --resamples 9")["aggregates"]
     assert [row["value"] for row in aggregates[::4]] == pytest.approx(expected)

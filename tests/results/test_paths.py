@@ -55,6 +55,7 @@ def test_patterns(write, monkeypatch, pattern, labels):
         ("x/*{a:d}.csv", "{'a': '12'} and {'a': '2'}"),
         ("{a}.csv", "No file matches '{a}.csv'"),
         ("{a}", "No file matches"),
+        ("x", "x: Is a directory. Name its files by a pattern"),
         ("x/{a:d}.csv", "No file matches"),
         ("x/{a:f}.csv", "Expected {a}, {a:d} or {a:w}, got {a:f}"),
         ("x/{r}.csv", "another column, got 'r' twice"),
