@@ -1,8 +1,5 @@
 import pytest
 
-from rri_metrics.cli import main
-from tests.support import unchecked
-
 
 @pytest.fixture(autouse=True)
 def in_a_folder(tmp_path, monkeypatch):
@@ -11,6 +8,10 @@ def in_a_folder(tmp_path, monkeypatch):
 
 @pytest.fixture
 def run(capsys):
+    # Not at the top: this file may be loaded before the hook that checks the package's types.
+    from rri_metrics.cli import main
+    from tests.support import unchecked
+
     def run(*arguments, status=0):
         with unchecked():
             assert main(arguments) == status
