@@ -1,12 +1,12 @@
 """What a file has to offer: its names, with their counts and steps."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
 
-from rri_metrics._results._cells import Labels, trim
+from rri_metrics._results._cells import BadFile, Labels, Numbers, trim
 from rri_metrics._results._columns import Columns
 from rri_metrics._results._feedback import Feedback
 from rri_metrics._results._files import opened
@@ -52,10 +52,23 @@ def _columns(
         columns.read(0, 1, feedback)
     steps = np.full(max(map(len, filled.values()), default=0), np.nan)
     if codes:
-        steps = pd.to_numeric(pd.Series(texts.texts()), errors="coerce").to_numpy(float)[codes[0]]
+        steps = _as_numbers(texts.texts(), source.separator)[codes[0]]
     steps = np.cumsum(steps) if running else steps
     for at, rows in filled.items():
         yield _entry(names[at], "column", steps[np.flatnonzero(rows)])
+
+
+def _as_numbers(cells: list[str], separator: str | None) -> np.ndarray:
+    """NaN for a cell that is no number, and for all if their decimal mark is in doubt."""
+    numbers, values = Numbers("", None, separator), np.full(len(cells), np.nan)
+    for index, cell in enumerate(cells):
+        with suppress(BadFile):
+            values[index] = numbers.parse(cell, 0)
+    try:
+        numbers.check()
+    except BadFile:
+        values[:] = np.nan
+    return values
 
 
 def _entry(name: str, kind: str, steps: np.ndarray) -> Entry:

@@ -221,6 +221,7 @@ def test_list(ask, run):
         ["CSV", "r", "column", 2, 2, 2],
         *(["monitor", name, "column", 2, 10, 30] for name in "rlt"),
     ]
+    assert ask("list a.csv", "step;r 1.000;1 25.000;2")["names"][0]["last_step"] is None
     out, err = run("list", "runs")
     assert "runs/a.jsonl (JsonlSink)" in out and " 1000000\n" in out and "is a pickle" in err
     assert run("list", "runs", "--format", "csv").out.startswith("file,format,name,kind,values,")
