@@ -7,11 +7,12 @@ CRC-32 of all that. Numbers are little-endian.
 import json
 import math
 import os
+import shutil
 import struct
 import uuid
 import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from io import BufferedIOBase
 from pathlib import Path
 from typing import Any
@@ -32,7 +33,8 @@ _DTYPES = {str(dtype): dtype for dtype in vars(torch).values() if isinstance(dty
 def save(logs: logdict, path: str | os.PathLike[str]) -> None:
     """Write `logs` to `path`. A reader, or a crash, finds the old file or the new one, whole.
 
-    Named tuples are refused, because only unpickling could restore them.
+    A file that is replaced keeps its permissions. Named tuples are refused, because only unpickling
+    could restore them.
     """
     if not isinstance(logs, logdict):
         raise ValueError(f"Expected `logs` to be a logdict, got {type(logs).__name__}.")
@@ -128,9 +130,20 @@ def _replacing(path: Path) -> Iterator[BufferedIOBase]:
     draft = path.with_name(f".{uuid.uuid4().hex}.tmp")
     try:
         with draft.open("xb") as file:
+            if path.exists():
+                _copy_permissions(path, draft)
             yield file
             file.flush()
             os.fsync(file.fileno())
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)
+
+
+def _copy_permissions(old: Path, new: Path) -> None:
+    """The mode and the group that it refers to, as far as this user and file system allow."""
+    if (group := old.stat().st_gid) != new.stat().st_gid:
+        with suppress(OSError):
+            os.chown(new, -1, group)
+    with suppress(OSError):
+        shutil.copymode(old, new)

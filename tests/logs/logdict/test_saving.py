@@ -91,3 +91,13 @@ def test_newer_and_foreign_files_are_refused(path):
     torch.save({"loss": torch.ones(2)}, path)
     with raises(ValueError, "not a file of saved logs"):
         load(path)
+
+
+@pytest.mark.parametrize("mode", [0o600, 0o664, 0o444])
+def test_a_replaced_file_keeps_its_permissions(path, mode):
+    group = 12345 if os.getuid() == 0 else os.getgid()
+    os.chown(path, -1, group)
+    path.chmod(mode)
+    save(logdict({"new": [1]}), path)
+    assert (path.stat().st_mode & 0o777, path.stat().st_gid) == (mode, group)
+    assert list(load(path)) == ["new"]
