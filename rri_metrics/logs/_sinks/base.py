@@ -34,6 +34,7 @@ class Sink(ABC):
     def __init__(self, *, all_ranks: bool = False) -> None:
         self._all_ranks = all_ranks
         self._rank = _global_rank(otherwise=_launcher_rank())
+        self._slurm_task = 0 if _has_group() else _unranked_slurm_task()
         self._closed = False
         self._warned = False
 
@@ -60,8 +61,8 @@ class Sink(ABC):
         if arrays and not self._stores_arrays:
             if not self._warned:
                 warnings.warn(
-                    f"{type(self).__name__} cannot store arrays, and leaves out "
-                    f"`{next(iter(arrays))}` and all others.",
+                    f"{type(self).__name__} cannot store arrays, so it leaves out "
+                    f"`{next(iter(arrays))}` and any other array. Scalars are stored as usual.",
                     stacklevel=2,
                 )
             self._warned, arrays = True, {}
@@ -88,9 +89,21 @@ class Sink(ABC):
     def _writes(self) -> bool:
         if self._closed:
             raise ValueError(f"Cannot write to a closed {type(self).__name__}.")
+        rank = self._current_rank(stacklevel=4)
+        return self._all_ranks or rank == 0
+
+    def _current_rank(self, stacklevel: int = 3) -> int:
         # Remembered, because a destroyed process group no longer tells.
         self._rank = _global_rank(otherwise=self._rank)
-        return self._all_ranks or self._rank == 0
+        if self._slurm_task and not _has_group():
+            warnings.warn(
+                f"{type(self).__name__} writes as rank 0 in Slurm task {self._slurm_task}, since "
+                "there is no process group yet. If the tasks are one run, start the group first "
+                "or set RANK=$SLURM_PROCID. If each is a run with its own files, set RANK=0.",
+                stacklevel=stacklevel,
+            )
+        self._slurm_task = 0
+        return self._rank
 
     @abstractmethod
     def _write(self, scalars: Scalars, arrays: Arrays, step: int) -> None:
@@ -119,8 +132,12 @@ def flatten(argument: str, mapping: object, prefix: str = "") -> dict[str, Any]:
     return flat
 
 
+def _has_group() -> bool:
+    return dist.is_available() and dist.is_initialized()
+
+
 def _global_rank(otherwise: int) -> int:
-    return dist.get_rank() if dist.is_available() and dist.is_initialized() else otherwise
+    return dist.get_rank() if _has_group() else otherwise
 
 
 def _launcher_rank() -> int:
@@ -128,6 +145,14 @@ def _launcher_rank() -> int:
     names = ("RANK",) if "RANK" in os.environ else ("LOCAL_RANK", "NODE_RANK")
     values = (os.environ.get(name, "") for name in names)
     return max((int(value) for value in values if value.isdecimal()), default=0)
+
+
+def _unranked_slurm_task() -> int:
+    """The number of a task of `srun` that would take itself for rank 0; otherwise 0."""
+    task = os.environ.get("SLURM_PROCID", "")
+    return (
+        int(task) if task.isdecimal() and "RANK" not in os.environ and not _launcher_rank() else 0
+    )
 
 
 def _checked_step(step: object) -> int:

@@ -13,6 +13,7 @@ import numpy as np
 from rri_metrics._extras import needs_extra
 from rri_metrics.logs._sinks.base import Arrays, Scalars, Sink, flatten
 from rri_metrics.logs._sinks.histogram import Histogram, histogram
+from rri_metrics.logs._sinks.wandb_rows import AXIS, Rows, rows_of
 
 
 class TensorBoardSink(Sink):
@@ -76,6 +77,7 @@ class WandbSink(Sink):
 
     W&B drops what is logged behind its own step. So each row also holds its step as
     `rri_metrics/step`, which the charts use as their x axis, and steps may come in any order.
+    A late row does not move W&B's step, and may wait for a free one, `close` or the run's end.
 
     Args:
         run: The result of `wandb.init()`, which stays open when the sink closes. It may be None on
@@ -84,13 +86,13 @@ class WandbSink(Sink):
     """
 
     _stores_arrays = True
-    _AXIS = "rri_metrics/step"
-    _RESERVED = (_AXIS, "_step", "_runtime", "_timestamp", "_wandb")
+    _RESERVED = (AXIS, "_step", "_runtime", "_timestamp", "_wandb")
 
     def __init__(self, run: Any, *, all_ranks: bool = False) -> None:
         super().__init__(all_ranks=all_ranks)
         self._run = run
         self._defined: set[str] = set()
+        self._rows: Rows | None = None
 
     def _open(self) -> Any:
         return _client("run", self._run, "define_metric", "the result of wandb.init()")
@@ -108,24 +110,24 @@ class WandbSink(Sink):
                 f"Expected a name that W&B does not reserve, and without `*`, got {bad[0]!r}."
             )
         for name in new:
-            run.define_metric(name, step_metric=self._AXIS)
+            run.define_metric(name, step_metric=AXIS)
         self._defined.update(new)
-        row[self._AXIS] = step
-        if step >= run.step:
-            run.log(row, step=step)
-        else:
-            run.log({}, commit=True)  # The open row belongs to a later step.
-            run.log(row, commit=True)
+        self._rows = rows_of(run)
+        self._rows.add(row, step)
 
     def _write_config(self, config: dict[str, Any]) -> None:
         self._open().config.update(config, allow_val_change=True)
+
+    def _close(self) -> None:
+        if self._rows is not None:
+            self._rows.flush()
 
 
 class MlflowSink(Sink):
     """Logs scalars as the metrics of an MLflow run, and the config as its parameters.
 
     MLflow has no histograms: arrays are left out, with one warning. A character that MLflow
-    refuses in a name becomes `_`.
+    refuses in a name becomes `_`. On Windows, that includes `:`.
 
     Args:
         client: An `mlflow.MlflowClient`.
@@ -162,7 +164,7 @@ class MlflowSink(Sink):
 
     def _key(self, name: str) -> str:
         """MLflow's name for `name`. Checked here, since the client would fail between batches."""
-        key = re.sub(r"[^/\w.\- :]", "_", name)
+        key = re.sub(r"[^/\w.\- ]" if os.name == "nt" else r"[^/\w.\- :]", "_", name)
         is_plain_path = not key.startswith("..") and not {"", ".", ".."} & set(key.split("/"))
         if len(key) > self._MAX_NAME or not is_plain_path:
             raise ValueError(

@@ -1,16 +1,17 @@
 """What the real clients store, offline."""
 
+import gzip
 import json
 import math
 import struct
 import sys
+import threading
 import warnings
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import numpy as np
 import pytest
 import torch
-from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
-from torch.utils.tensorboard import SummaryWriter
 
 from rri_metrics.logs import MlflowSink, TensorBoardSink, WandbSink
 from tests.support import raises
@@ -25,12 +26,19 @@ ARRAYS = {
 COUNTS = [1, 1] + [0] * 61 + [1]
 
 
+def events_in(folder):
+    from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+    return EventAccumulator(str(folder)).Reload()
+
+
 def test_tensorboard_folder(tmp_path):
+    pytest.importorskip("tensorboard")
     with TensorBoardSink(tmp_path) as sink:
         sink.write_config({"name": "*a*"})
         sink.write(SCALARS | ARRAYS, 2**40)
         sink.write({"huge": 1e300, "wide": np.array([-1e200, 1e200])}, 2**40)
-    events = EventAccumulator(str(tmp_path)).Reload()
+    events = events_in(tmp_path)
     stored = {tag: events.Scalars(tag)[0].value for tag in events.Tags()["scalars"]}
     assert stored == pytest.approx(
         {"loss/speaker_0": 0.25, "p99.9": 3, "nan": math.nan, "huge": math.inf}, nan_ok=True
@@ -46,10 +54,10 @@ def test_tensorboard_folder(tmp_path):
 
 
 def test_tensorboard_writer_is_flushed_and_stays_open(tmp_path):
-    with SummaryWriter(tmp_path) as writer:
+    with pytest.importorskip("torch.utils.tensorboard").SummaryWriter(tmp_path) as writer:
         with TensorBoardSink(writer) as sink:
             sink.write({"a": 1}, 5)
-        assert EventAccumulator(str(tmp_path)).Reload().Scalars("a")[0].step == 5
+        assert events_in(tmp_path).Scalars("a")[0].step == 5
         assert writer.all_writers is not None
 
 
@@ -60,24 +68,28 @@ def test_tensorboard_names_its_extra(tmp_path, monkeypatch):
 
 
 @pytest.fixture
-def wandb_run(tmp_path, monkeypatch):
+def start_wandb(tmp_path, monkeypatch):
     monkeypatch.setenv("WANDB_MODE", "offline")
     monkeypatch.setenv("WANDB_ERROR_REPORTING", "false")
     monkeypatch.setenv("WANDB_BASE_URL", NOWHERE)
     for folder in ("DIR", "CACHE_DIR", "CONFIG_DIR", "DATA_DIR"):
         monkeypatch.setenv(f"WANDB_{folder}", str(tmp_path))
-    import wandb
-
-    settings = wandb.Settings(
-        silent=True,
-        console="off",
-        x_disable_stats=True,
-        x_disable_meta=True,
-        x_disable_machine_info=True,
-        x_stats_coreweave_metadata_base_url=NOWHERE,
-    )
-    yield wandb.init(settings=settings)
+    wandb = pytest.importorskip("wandb")
+    quiet = {
+        "silent": True,
+        "console": "off",
+        "x_disable_stats": True,
+        "x_disable_meta": True,
+        "x_disable_machine_info": True,
+        "x_stats_coreweave_metadata_base_url": NOWHERE,
+    }
+    yield lambda **settings: wandb.init(settings=wandb.Settings(**quiet, **settings))
     wandb.teardown()
+
+
+@pytest.fixture
+def wandb_run(start_wandb):
+    return start_wandb()
 
 
 def wandb_records(run, folder, kind):
@@ -135,13 +147,79 @@ def test_wandb(wandb_run, tmp_path):
     assert {"gamma": 0.99, "net": {"width": 8}} in updates
 
 
+def history(run, folder):
+    return [decoded(row.item) for row in wandb_records(run, folder, "history")]
+
+
+def test_late_rows_cost_the_user_none_of_theirs_and_all_arrive(wandb_run, tmp_path):
+    sinks = WandbSink(wandb_run), WandbSink(wandb_run)
+    steps = iter(range(8))
+    for own in 100, 100, 101, 102:
+        wandb_run.log({"own": own}, step=own)
+        for sink in sinks:
+            sink.write({"late": (step := next(steps))}, step)
+        assert wandb_run.step == own
+    rows = history(wandb_run, tmp_path)  # no sink was closed
+    assert [(row["_step"], row["own"]) for row in rows if "own" in row] == [
+        (own, own) for own in (100, 101, 102)
+    ]
+    assert [(row["rri_metrics/step"], row["late"]) for row in rows] == [(i, i) for i in range(8)]
+
+
+def test_only_so_many_late_rows_wait(wandb_run, tmp_path):
+    wandb_run.log({"own": 1}, step=1000)
+    with WandbSink(wandb_run) as sink, pytest.warns(UserWarning, match="Over 100 rows"):
+        for step in range(104):
+            sink.write({"late": step}, step)
+        assert wandb_run.step == 1101
+    assert wandb_run.step == 1103
+    assert [row["late"] for row in history(wandb_run, tmp_path)] == list(range(104))
+
+
+class WandbServer(BaseHTTPRequestHandler):
+    """As much of W&B's server as a run needs: shared mode cannot be offline."""
+
+    def do_POST(self):
+        body = self.rfile.read(int(self.headers["Content-Length"]))
+        request = json.loads(gzip.decompress(body) if body.startswith(b"\x1f\x8b") else body)
+        lines = request.get("files", {}).get("wandb-history.jsonl", {}).get("content", [])
+        self.server.rows += map(json.loads, lines)
+        project = {"name": "p", "entity": {"name": "e"}}
+        answers = {
+            "upsertBucket": {"bucket": {"id": "1", "name": "run", "project": project}},
+            "createRunFiles": {"files": []},
+        }
+        asked = {name: data for name, data in answers.items() if name in request.get("query", "")}
+        reply = json.dumps({"data": asked})
+        self.send_response(200)
+        self.send_header("Content-Length", str(len(reply)))
+        self.end_headers()
+        self.wfile.write(reply.encode())
+
+    def log_message(self, *_):
+        pass
+
+
+def test_wandb_in_shared_mode(start_wandb, monkeypatch):
+    with ThreadingHTTPServer(("127.0.0.1", 0), WandbServer) as server:
+        server.rows = []
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        monkeypatch.setenv("WANDB_BASE_URL", f"http://127.0.0.1:{server.server_port}")
+        monkeypatch.setenv("WANDB_API_KEY", "0" * 40)
+        monkeypatch.setenv("WANDB_MODE", "shared")
+        with start_wandb(init_timeout=30) as run, WandbSink(run) as sink:
+            for step in 5, 2, 9:
+                sink.write({"loss": -step}, step)
+        server.shutdown()
+    rows = [(row["rri_metrics/step"], row["loss"]) for row in server.rows]
+    assert rows == [(5, -5), (2, -2), (9, -9)]
+
+
 @pytest.fixture
 def mlflow_run(tmp_path, monkeypatch):
     for switch in ("DISABLE_TELEMETRY", "ALLOW_FILE_STORE"):
         monkeypatch.setenv(f"MLFLOW_{switch}", "true")
-    from mlflow import MlflowClient
-
-    client = MlflowClient((tmp_path / "store").as_uri())
+    client = pytest.importorskip("mlflow").MlflowClient((tmp_path / "store").as_uri())
     return client, client.create_run(client.create_experiment("sinks")).info.run_id
 
 
@@ -161,6 +239,12 @@ def test_mlflow(mlflow_run):
     )
     history = client.get_metric_history(run_id, "p99.9")
     assert {point.step: point.value for point in history} == {7: 3, 2: 4}
+
+
+def test_mlflow_cuts_a_long_parameter(mlflow_run):
+    client, run_id = mlflow_run
+    MlflowSink(client, run_id).write_config({"long": "x" * 6001})
+    assert client.get_run(run_id).data.params == {"long": "x" * 6000}
 
 
 def test_mlflow_takes_more_than_one_batch(mlflow_run):
@@ -197,6 +281,7 @@ def test_mlflow_never_merges_two_names(mlflow_run):
 )
 def test_only_a_rank_that_writes_needs_a_client(make, monkeypatch):
     monkeypatch.setenv("MLFLOW_DISABLE_TELEMETRY", "true")
+    pytest.importorskip("mlflow")
     with raises(ValueError, "got None"):
         make().write_config({"a": 1})
     monkeypatch.setenv("RANK", "1")

@@ -167,6 +167,7 @@ def write_on_ranks(rank, world, folder):
 
 
 def test_spawned_ranks(tmp_path):
+    pytest.importorskip("tensorboard")
     run_ranks(2, write_on_ranks, tmp_path)
     assert [record["scalars"] for record in read(tmp_path / "first.jsonl")] == [{"rank": 0}] * 2
     shared = sorted((record["rank"], record["step"]) for record in read(tmp_path / "all.jsonl"))
@@ -212,3 +213,20 @@ def test_the_rank_is_global(path, monkeypatch, environment, writes):
         monkeypatch.setenv(name, value)
     JsonlSink(path).write({"a": 1}, 0)
     assert path.exists() == writes
+
+
+def test_a_task_of_srun_without_a_group_writes_and_warns_once(path, monkeypatch):
+    monkeypatch.setenv("SLURM_PROCID", "3")
+    with JsonlSink(path) as sink, pytest.warns(UserWarning, match="rank 0 in Slurm task 3") as seen:
+        sink.write_config({"a": 1})
+        sink.write({"a": 1}, 0)
+    assert (len(seen), len(read(path))) == (1, 2)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("environment", [{"SLURM_PROCID": "0"}, {"RANK": "0"}, {"LOCAL_RANK": "1"}])
+def test_no_warning_where_slurm_leaves_no_doubt(path, monkeypatch, environment):
+    for name, value in ({"SLURM_PROCID": "3"} | environment).items():
+        monkeypatch.setenv(name, value)
+    JsonlSink(path).write({"a": 1}, 0)
+    assert path.exists() != ("LOCAL_RANK" in environment)
