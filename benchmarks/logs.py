@@ -19,6 +19,7 @@ from rri_metrics.logs import RLRun, log, spool
 BATCH = 1000
 REWARDS = np.random.default_rng(0).normal(size=BATCH).astype(np.float32)
 INSERT = "INSERT INTO points VALUES (?, ?, ?, ?, ?, ?)"
+Step = tuple[np.ndarray, range | np.ndarray, np.ndarray]  # rewards, environments and episodes
 
 
 def fresh(path: Path) -> Path:
@@ -61,21 +62,32 @@ def read_run(path: Path) -> object:
         return run.series("reward", env=0)
 
 
-def write_vector_rows(path: Path, envs: int, steps: int) -> None:
+def vector_steps(kind: str, envs: int = 64, steps: int = 4000) -> list[Step]:
+    """Each environment ends an episode every 200 steps, and few end in the same step."""
+    names = np.array([f"maze-{env}" for env in range(envs)])
+    ages = np.random.default_rng(0).integers(200, size=envs) + np.arange(steps)[:, None]
+    found: list[Step] = []
+    for age in ages:
+        # With next-step autoreset, the step after an episode's end belongs to none.
+        playing = age % 200 > 0 if kind == "masked" else slice(None)
+        env = range(envs) if kind == "numbered" else names[playing]
+        found.append((REWARDS[:envs][playing], env, age[playing] // 200))
+    return found
+
+
+def write_vector_rows(path: Path, steps: list[Step]) -> None:
     with closing(open_rows(path)) as connection, connection:
-        for step in range(steps):
-            shared = step // 128, step // 200, step % 200, time.time_ns() // 1_000_000
-            columns = count(), *map(repeat, shared), REWARDS[:envs].tolist()
-            connection.executemany(INSERT, zip(*columns, strict=False))
+        for step, (rewards, envs, episodes) in enumerate(steps):
+            names = envs if isinstance(envs, range) else envs.tolist()
+            now = time.time_ns() // 1_000_000
+            columns = repeat(step // 128), episodes.tolist(), repeat(step % 200), repeat(now)
+            connection.executemany(INSERT, zip(names, *columns, rewards.tolist(), strict=False))
 
 
-def write_vector_run(path: Path, envs: int, steps: int) -> None:
+def write_vector_run(path: Path, steps: list[Step]) -> None:
     with RLRun(fresh(path)) as run:
-        for step in range(steps):
-            episodes = np.full(envs, step // 200)
-            run.log_env_steps(
-                "reward", REWARDS[:envs], env=range(envs), rl_step=step // 128, episode=episodes
-            )
+        for step, (rewards, envs, episodes) in enumerate(steps):
+            run.log_env_steps("reward", rewards, env=envs, rl_step=step // 128, episode=episodes)
 
 
 def beside_rows(rows: Path, run: Path, points: int = 1_000_000) -> Iterator[list[str]]:
@@ -89,14 +101,43 @@ def beside_rows(rows: Path, run: Path, points: int = 1_000_000) -> Iterator[list
     yield sizes(rows, run, points)
 
 
-def vector_step(rows: Path, run: Path, envs: int = 64, steps: int = 4000) -> Iterator[list[str]]:
-    theirs, ours = best_times(
-        partial(write_vector_rows, rows, envs, steps),
-        partial(write_vector_run, run, envs, steps),
-        rounds=3,
-    )
-    yield ["write", duration(theirs / steps), duration(ours / steps), f"{theirs / ours:.2f}x"]
-    yield sizes(rows, run, envs * steps)
+def vector_step(rows: Path, run: Path) -> Iterator[list[str]]:
+    kinds = {
+        "numbered": "`env=range(64)`",
+        "named": "an array of names",
+        "masked": "names, without those that only reset",
+    }
+    for kind, title in kinds.items():
+        steps = vector_steps(kind)
+        theirs, ours = best_times(
+            partial(write_vector_rows, rows, steps), partial(write_vector_run, run, steps)
+        )
+        times = [duration(seconds / len(steps)) for seconds in (theirs, ours)]
+        yield [title, *times, f"{theirs / ours:.2f}x"]
+    yield sizes(rows, run, sum(len(rewards) for rewards, _, _ in steps))
+
+
+def updates(run: Path, steps: int = 2000) -> Iterator[list[str]]:
+    values = {f"loss/{name}": 0.5 for name in range(10)}
+
+    def write(flush: bool) -> None:
+        with RLRun(fresh(run)) as sink:
+            for step in range(steps // 10 if flush else steps):
+                sink.write(values, step)
+                if flush:
+                    sink.flush()
+
+    theirs, ours = best_times(partial(write, True), partial(write, False), rounds=3)
+    yield [duration(10 * theirs / steps), duration(ours / steps), f"{10 * theirs / ours:.1f}x"]
+
+
+def frames(run: Path) -> Iterator[list[str]]:
+    for envs in (1024, 4096):
+        with RLRun(fresh(run)) as opened:
+            for step in range(4):
+                opened.log_env_steps("reward", np.ones(envs), env=range(envs), rl_step=step)
+            [seconds] = best_times(opened.to_frame, rounds=3)
+        yield [f"{envs:,}", f"{4 * envs:,}", duration(seconds)]
 
 
 def sizes(rows: Path, run: Path, points: int) -> list[str]:
@@ -133,6 +174,9 @@ def main() -> None:
         title = "One million float32 points in batches of 1,000, per point"
         print_table(title, header, beside_rows(rows, run))
         print_table("A vector step of 64 environments, per step", header, vector_step(rows, run))
+        header = ["with `flush()` each time", "committed once a second", "ratio"]
+        print_table("`RLRun.write` of ten values, per call", header, updates(run))
+        print_table("`RLRun.to_frame`", ["environments", "rows", "time"], frames(run))
         print_table("`RLRun` by size, per point", ["points", "write", "read", "bytes"], growth(run))
     print_table("`log`, per call", ["where", "time"], logging())
 

@@ -4,19 +4,22 @@ import json
 import numbers
 import re
 import time
-from collections.abc import Mapping
-from typing import NamedTuple, TypeAlias
+from collections.abc import Mapping, Sequence
+from functools import lru_cache
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from rri_metrics._inputs import as_array, as_tensor, python_scalar
+from rri_metrics.logs._run.points import Column
 
 AttributeValue: TypeAlias = str | int | float | bool
 
 _RESERVED_PATHS = ("environment_id", "latest_episode", "latest_rl_step")
 _TEXT = re.compile(r"[^\x00\ud800-\udfff]+")
+_TRACKED = ("env", "episode", "episode_return", "length")
 _MAX_ENV_BYTES = 128
 _LIMIT = 2**63 - 1
 
@@ -71,7 +74,8 @@ def attribute(env: str, episode: int, path: object, value: object) -> Attribute:
 
 def index(argument: str, value: object) -> int:
     """One step, episode number or timestamp."""
-    value = python_scalar(value)
+    if type(value) is not int:
+        value = python_scalar(value)
     if type(value) is not int or not 0 <= value < _LIMIT:
         raise ValueError(
             f"Expected `{argument}` to be an integer from 0 to 2**63 - 2, got {value!r:.80}."
@@ -79,9 +83,9 @@ def index(argument: str, value: object) -> int:
     return value
 
 
-def indices(argument: str, value: object, count: int) -> int | np.ndarray:
+def indices(argument: str, value: object, count: int) -> Column:
     """One index for all of `count` values, or an array with one for each."""
-    if isinstance(value, numbers.Number) or getattr(value, "ndim", None) == 0:
+    if getattr(value, "ndim", None) == 0 or isinstance(value, numbers.Number):
         return index(argument, value)
     array = _array(argument, value)
     if array.shape != (count,):
@@ -89,9 +93,9 @@ def indices(argument: str, value: object, count: int) -> int | np.ndarray:
             f"Expected `{argument}` to be one integer or one for each of {count} values, "
             f"got the shape {list(array.shape)}."
         )
-    if count:
-        index(argument, array.min())
-        index(argument, array.max())
+    if count:  # on short arrays, these are several times as fast as `min` and `max`
+        index(argument, array.item(array.argmin()))
+        index(argument, array.item(array.argmax()))
     return array.astype(np.int64)
 
 
@@ -117,23 +121,68 @@ def floats(argument: str, values: object) -> np.ndarray:
     return array.astype(np.float32 if is_narrow else np.float64).reshape(-1)
 
 
-def env_names(env: object, count: int) -> list[str]:
+def exact_float(argument: str, value: int | float) -> float:
+    return value if isinstance(value, float) else float(floats(argument, value)[0])
+
+
+def finished(episodes: Any, prefix: object) -> tuple[list[str], list[int], Column, np.ndarray]:
+    """A tracker's result: names, environments, episode numbers, and the values name by name."""
+    if not all(hasattr(episodes, field) for field in _TRACKED):
+        raise ValueError(
+            "Expected `episodes` to be the result of `EpisodeTracker.update`, "
+            f"got {type(episodes).__name__}."
+        )
+    if not isinstance(prefix, str):
+        raise ValueError(f"Expected `prefix` to be a string, got {prefix!r:.80}.")
+    envs = episodes.env.tolist()
+    if not envs:
+        return [], [], 0, np.empty(0)
+    columns = {"return": episodes.episode_return}
+    if agents := getattr(episodes, "agent_ids", None):
+        returns = zip(agents, episodes.episode_return.T, strict=True)
+        columns = {f"return/{agent}": own for agent, own in returns}
+    columns["length"] = episodes.length
+    for name, extra in getattr(episodes, "extras", {}).items():
+        if columns.setdefault(name, extra) is not extra:
+            raise ValueError(f"Expected no extra named like the series `{name}`.")
+    values = [floats(name, column) for name, column in columns.items()]
+    if any(len(column) != len(envs) for column in values):
+        raise ValueError(f"Expected each field of `episodes` to have {len(envs)} entries.")
+    names = [text("prefix", prefix + name) for name in columns]
+    return names, envs, indices("episode", episodes.episode, len(envs)), np.concatenate(values)
+
+
+def env_names(env: object, count: int) -> tuple[str, ...]:
     """The name of the environment of all `count` values, or one for each."""
+    is_plain = isinstance(env, range) or (isinstance(env, np.ndarray) and env.dtype.kind in "iuU")
     if isinstance(env, Tensor | np.ndarray):
         env = env.tolist()
     if not isinstance(env, list | tuple | range):
-        return [env_name(env)]
+        return (env_name(env),)
     if len(env) != count:
         raise ValueError(f"Expected one value for each of {len(env)} environments, got {count}.")
-    return list(map(env_name, env))
+    if is_plain or set(map(type, env)) <= {int, str}:  # to a cache, 1.0 and True would be 1
+        return _plain_env_names(env if isinstance(env, range) else tuple(env))
+    return tuple(map(env_name, env))
 
 
-def timestamps(value: object, count: int) -> int | np.ndarray:
+# A vector environment gives the same names in every step, or most of them.
+_plain_env_name = lru_cache(2**16)(env_name)
+
+
+@lru_cache(8)
+def _plain_env_names(envs: Sequence[int | str]) -> tuple[str, ...]:
+    return tuple(map(_plain_env_name, envs))
+
+
+def timestamps(value: object, count: int) -> Column:
     """Milliseconds since 1970; by default, now."""
     return time.time_ns() // 1_000_000 if value is None else indices("timestamp", value, count)
 
 
 def _array(argument: str, value: object) -> np.ndarray:
+    if type(value) is np.ndarray and value.dtype.char in "fdlq":  # the usual, ready as it is
+        return value
     if isinstance(value, np.ndarray):
         return as_array(argument, value)
     tensor = as_tensor(argument, value).detach().cpu()

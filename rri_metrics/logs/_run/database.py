@@ -4,11 +4,14 @@ import json
 import os
 import sqlite3
 import time
+import weakref
 import zlib
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
+
+T = TypeVar("T")
 
 _APPLICATION_ID = int.from_bytes(b"rriR", "big")
 _VERSION = 1
@@ -33,10 +36,12 @@ _TABLES = {
     "config": "key TEXT PRIMARY KEY, value TEXT, checksum INTEGER",
 }
 _SCHEMA = [f"CREATE TABLE {table} ({' '.join(sql.split())})" for table, sql in _TABLES.items()]
+# Only a shortcut, so no part of the format: a file gets it with the next write.
+_INDEX = "CREATE INDEX IF NOT EXISTS series_by_env ON series (env, name)"
 
 
 class Database:
-    """One run's file, or its stand-in in memory. All access is inside `transaction`."""
+    """One run's file, or its stand-in in memory. All access is inside `transact`."""
 
     def __init__(
         self, path: str | os.PathLike[str] | None, *, verify: bool, read_only: bool
@@ -44,7 +49,10 @@ class Database:
         self.path = None if path is None else Path(path).resolve()
         self._name = "The run in memory" if path is None else os.fspath(path)
         self._connection: sqlite3.Connection | None = None
+        self._cursors: weakref.WeakSet[sqlite3.Cursor] = weakref.WeakSet()
         self._is_snapshot = False
+        # What series remember between transactions. A rollback empties it.
+        self.memo: dict[Any, Any] = {}
         if read_only and self.path is None:
             raise ValueError("Expected a `path` with `read_only=True`, got None.")
         if self.path is not None and read_only:
@@ -54,12 +62,11 @@ class Database:
         # Closing a writable connection would fold a leftover log into a file that we refuse.
         self.read_only = read_only or self._log_size() is not None
         try:
-            with self.transaction():
-                is_new = self._check_identity()
-                if is_new and read_only:
-                    raise ValueError(f"{self._name} is empty, and not the database of a run.")
-                if verify and not is_new:
-                    self._verify()
+            is_new = self.transact(self._check_identity)
+            if is_new and read_only:
+                raise ValueError(f"{self._name} is empty, and not the database of a run.")
+            if verify and not is_new:
+                self.transact(self._verify)
         except BaseException:
             self.close()
             raise
@@ -69,33 +76,32 @@ class Database:
         self.read_only = False
         if is_new:
             self._create()
-        with self.transaction():
-            pass  # connected, so that closing folds in the log that a killed writer left
+        # Connected, so that closing folds in the log that a killed writer left.
+        self.transact(lambda: None)
 
-    @contextmanager
-    def transaction(self, *, write: bool = False) -> Iterator[None]:
-        """One consistent view. If the block raises, none of its writes happened."""
-        with self._plain_errors():
-            if self._is_snapshot:
-                self.close()  # it would never notice a writer who has come since
-            if self._connection is None:
-                self._connection = self._connect()
-                # A commit survives the process at once, and a power cut after the next checkpoint.
-                self.execute("PRAGMA synchronous = NORMAL")
-            try:
-                self.execute("BEGIN IMMEDIATE" if write else "BEGIN")
-                yield
-                self.execute("COMMIT")
-            finally:
-                self._connection.rollback()
-
-    @property
-    def in_transaction(self) -> bool:
-        return self._connection is not None and self._connection.in_transaction
+    def transact(
+        self, job: Callable[[], T], *, write: bool = False, undo: Callable[[], None] = lambda: None
+    ) -> T:
+        """Run `job` on one consistent view. Unless its writes are committed, `undo` is called."""
+        try:
+            self._begin(write)
+            result = job()
+            if write:
+                self.execute(_INDEX)
+            self.execute("COMMIT")
+        except BaseException as error:
+            # Ctrl-C may also come just after COMMIT, and a COMMIT that fails may have rolled back.
+            is_ours = isinstance(error, sqlite3.Error | UnicodeDecodeError)
+            if is_ours or (self._connection is not None and self._connection.in_transaction):
+                undo()
+                self._roll_back()
+            if is_ours:
+                raise self._plain(error) from None
+            raise
+        return result
 
     def execute(self, sql: str, *parameters: object) -> sqlite3.Cursor:
-        assert self._connection is not None
-        return self._connection.execute(sql, parameters)
+        return self._connected().execute(sql, parameters)
 
     def put(self, table: str, *row: object) -> None:
         """Insert a row, or replace the one with its key."""
@@ -104,7 +110,8 @@ class Database:
 
     def rows(self, table: str, clause: str = "", *parameters: object) -> Iterator[tuple[Any, ...]]:
         """The rows that `clause` selects, each checked against its checksum."""
-        for row in self.execute(f"SELECT * FROM {table} {clause}", *parameters):
+        self._cursors.add(cursor := self._connected().cursor())
+        for row in cursor.execute(f"SELECT * FROM {table} {clause}", parameters):
             if _checksum(row[:-1]) != row[-1]:
                 raise self._damaged(f"a checksum in the table `{table}` does not match")
             yield row[:-1]
@@ -115,9 +122,32 @@ class Database:
             self.close()
 
     def close(self) -> None:
+        connection, self._connection = self._connection, None
+        if connection is not None:
+            connection.close()
+
+    def _connected(self) -> sqlite3.Connection:
+        assert self._connection is not None
+        return self._connection
+
+    def _begin(self, write: bool) -> None:
+        if self._is_snapshot:
+            self.close()  # it would never notice a writer who has come since
+        if self._connection is None:
+            self._connection = self._connect()
+            # A commit survives the process at once, and a power cut after the next checkpoint.
+            self.execute("PRAGMA synchronous = NORMAL")
+        elif self._connection.in_transaction:  # the handling of an error was interrupted
+            self._roll_back()
+        self.execute("BEGIN IMMEDIATE" if write else "BEGIN")
+
+    def _roll_back(self) -> None:
+        self.memo.clear()
         if self._connection is not None:
-            self._connection.close()
-            self._connection = None
+            # A cursor that a traceback keeps alive would hold on to its view of the file.
+            for cursor in list(self._cursors):
+                cursor.close()
+            self._connection.rollback()
 
     def _log_size(self) -> int | None:
         """The bytes in the write-ahead log beside the file; None if there is no log."""
@@ -143,22 +173,24 @@ class Database:
         )
 
     def _create(self) -> None:
-        with self.transaction(write=True):
+        def create_tables() -> None:
             if self._check_identity():  # another process may have been faster
                 for statement in _SCHEMA:
                     self.execute(statement)
                 self.execute(f"PRAGMA application_id = {_APPLICATION_ID}")
                 self.execute(f"PRAGMA user_version = {_VERSION}")
+
+        self.transact(create_tables, write=True)
         # With a write-ahead log, readers and the writer do not wait for each other.
         deadline = time.monotonic() + _LOCK_TIMEOUT
         while True:
             try:
-                with self._plain_errors():
-                    self.execute("PRAGMA journal_mode = WAL")
+                self.execute("PRAGMA journal_mode = WAL")
                 return
-            except TimeoutError:  # SQLite does not wait for this lock
-                if time.monotonic() > deadline:
-                    raise
+            except sqlite3.Error as error:  # SQLite does not wait for this lock
+                plain = self._plain(error)
+                if not isinstance(plain, TimeoutError) or time.monotonic() > deadline:
+                    raise plain from None
                 time.sleep(0.01)
 
     def _check_identity(self) -> bool:
@@ -198,29 +230,25 @@ class Database:
     def _damaged(self, cause: object) -> ValueError:
         return ValueError(f"{self._name} is damaged: {cause}.")
 
-    @contextmanager
-    def _plain_errors(self) -> Iterator[None]:
-        try:
-            yield
-        except (sqlite3.Error, UnicodeDecodeError) as error:
-            # SQLite's fixed text for each result code: Python 3.10 does not give the code.
-            match str(error):
-                case "file is not a database":
-                    raise ValueError(f"{self._name} is not the database of a run.") from None
-                case "database is locked" | "locking protocol":
-                    raise TimeoutError(f"{self._name} is locked by another process.") from None
-                case "database or disk is full" | "disk I/O error":
-                    raise OSError(
-                        f"{self._name} cannot be written: the disk is full or failing ({error}). "
-                        "All that was flushed is still there; make room and try again."
-                    ) from None
-                case (
-                    "unable to open database file"
-                    | "attempt to write a readonly database"
-                    | "access permission denied"
-                ):
-                    raise OSError(f"{self._name} cannot be used: {error}.") from None
-            raise self._damaged(error) from None
+    def _plain(self, error: BaseException) -> Exception:
+        # SQLite's fixed text for each result code: Python 3.10 does not give the code.
+        match str(error):
+            case "file is not a database":
+                return ValueError(f"{self._name} is not the database of a run.")
+            case "database is locked" | "locking protocol":
+                return TimeoutError(f"{self._name} is locked by another process.")
+            case "database or disk is full" | "disk I/O error":
+                return OSError(
+                    f"{self._name} cannot be written: the disk is full or failing ({error}). "
+                    "All that was flushed is still there; make room and try again."
+                )
+            case (
+                "unable to open database file"
+                | "attempt to write a readonly database"
+                | "access permission denied"
+            ):
+                return OSError(f"{self._name} cannot be used: {error}.")
+        return self._damaged(error)
 
 
 def _checksum(row: tuple[Any, ...]) -> int:

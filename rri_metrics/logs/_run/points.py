@@ -54,6 +54,15 @@ def stretches(is_cut: np.ndarray) -> list[slice]:
     return [slice(start, stop) for start, stop in pairwise(edges)]
 
 
+def count_within(column: np.ndarray, first: int, out: np.ndarray) -> np.ndarray:
+    """`first`, `first + 1` and so on, starting again wherever `column` changes."""
+    starts = changes(column).nonzero()[0] + 1
+    out[:] = 1
+    out[:1] = first
+    out[starts] = 1 - _gaps(starts, 0)
+    return out.cumsum(out=out)
+
+
 def encode(points: Points) -> tuple[bytes, bytes]:
     """The coordinates, and the values, as little-endian bytes.
 
@@ -62,8 +71,8 @@ def encode(points: Points) -> tuple[bytes, bytes]:
     """
     differences = np.concatenate(points[:-1])
     differences[1:] -= differences[:-1].copy()
-    ends = np.append(np.flatnonzero(changes(differences)), len(differences) - 1)
-    runs = np.array([differences[ends], np.diff(ends, prepend=-1)], "<i8")
+    ends = np.concatenate([changes(differences).nonzero()[0], [len(differences) - 1]])
+    runs = np.array([differences[ends], _gaps(ends, -1)], "<i8")
     values = points.values.astype(f"<f{points.values.itemsize}", copy=False)
     return zlib.compress(runs.tobytes(), 1), values.tobytes()
 
@@ -73,3 +82,8 @@ def decode(coordinates: bytes, values: bytes) -> Points:
     rl_step, episode, minor, timestamp = np.repeat(differences, lengths).cumsum().reshape(4, -1)
     dtype = f"<f{len(values) // len(minor)}"
     return Points(rl_step, episode, minor, timestamp, np.frombuffer(values, dtype))
+
+
+def _gaps(places: np.ndarray, before: int) -> np.ndarray:
+    """`np.diff` with `prepend`, which takes several times as long on the small arrays here."""
+    return np.asarray(places - np.concatenate([[before], places])[:-1])

@@ -6,124 +6,201 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from rri_metrics.logs._run.points import Points, changes, join, stretches
-from rri_metrics.logs._run.series import Key, Refused, Rules, Series, counts_steps
+from rri_metrics.logs._run.points import Column, Points, changes, stretches
+from rri_metrics.logs._run.series import Cursor, Key, Rules, Series, counts_steps
 
-# A `Key` as a plain tuple, which is several times cheaper to make.
-PlainKey: TypeAlias = tuple[str, str, str, str]
+Load: TypeAlias = Callable[[list[Key]], list[Series]]
 
-_MAX_SECONDS = 5.0
 _MAX_POINTS = 100_000
 # A commit has a cost for each series, so thousands of environments get more room.
 _POINTS_PER_SERIES = 250
 
+_UNREACHABLE = Cursor(rl_step=2**63 - 1)
+
 
 class Call(NamedTuple):
-    """The points of one call, sorted by the slots that their series have in the queue."""
+    """A value for each name and environment, name by name; or all values for one such pair.
 
-    slots: np.ndarray
-    points: Points
+    Its arrays are its own, since the caller may refill theirs while it waits.
+    """
+
+    names: Sequence[str]
+    scale: str
+    labels: str
+    envs: Sequence[str]
     rules: Rules
-    ends: np.ndarray  # the position of each series' last point
+    values: np.ndarray
+    rl_step: int
+    episode: Column
+    minor: Column  # unused where the run counts steps, which it does at the commit
+    timestamp: Column
+
+
+class Slot(NamedTuple):
+    """A series, the rules that its queued points assume, and its cursor as the file had it."""
+
+    key: Key
+    rules: Rules
+    cursor: Cursor
+
+
+class Staged(NamedTuple):
+    """A call, and what the queue has found out about it."""
+
+    call: Call
+    slots: np.ndarray  # one for each value
     is_beyond: bool  # whether each point follows all earlier ones of its series
+    total: int  # the points in the queue, up to and including these
 
 
 class Queue:
     """Holds only points that lie beyond all of their series, which no rule can refuse.
 
-    For any other point, `Series.admit` decides.
+    For any other point, `Series.admit` decides. A call is held by appending it to `held`, and all
+    else is derived from that, so an interrupt leaves all of the call or none.
     """
 
-    def __init__(self, load: Callable[[Key], Series]) -> None:
-        self._load = load
-        self._slots: dict[PlainKey, int] = {}
-        self._series: list[Series] = []  # as the file had them
-        self._cursors = np.empty((4, 0), np.int64)  # as they are after the queue
-        self._size = 0
-        self._due = time.monotonic() + _MAX_SECONDS
-        self.calls: list[Call] = []
+    def __init__(self, seconds: float) -> None:
+        self._due = time.monotonic() + seconds
+        self._slots: list[Slot] = []
+        self._numbers: dict[tuple[str, str, str, Rules], dict[str, int]] = {}  # slots by env
+        self._rules: dict[Key, Rules] = {}
+        self._recent: tuple[object, np.ndarray, bool] = None, np.empty(0), False
+        # A column per slot, which may lack the last held call. `top_episode` stays as in the file.
+        self._cursors = np.empty((4, 0), np.int64)
+        self.held: list[Staged] = []
+        self.has_new_series = False
 
-    def prepare(self, keys: Sequence[PlainKey], rules: Rules, points: Points) -> Call:
-        """Check points, of one key or of one each, and number them if the run counts."""
-        slots = np.array([self._slot(key, rules) for key in keys])
-        if len(slots) == 1:
-            slots = slots.repeat(points.size)
-        elif (slots[1:] < slots[:-1]).any():
-            order = slots.argsort(kind="stable")
-            slots, points = slots[order], points.take(order)
-        edges = np.concatenate([[True], changes(slots), [True]]).nonzero()[0]
-        starts, lengths = edges[:-1], edges[1:] - edges[:-1]
-        rl_step, episode, minor, top_episode = self._cursors[:, slots[starts]]
+    @property
+    def is_due(self) -> bool:
+        return time.monotonic() >= self._due
 
-        def previous(column: np.ndarray, cursor: np.ndarray) -> np.ndarray:
-            shifted = np.concatenate([column[:1], column[:-1]])
-            shifted[starts] = cursor
-            return shifted
+    def can_hold(self, staged: Staged) -> bool:
+        room = max(_MAX_POINTS, _POINTS_PER_SERIES * len(self._slots))
+        return staged.is_beyond and staged.total < room and not self.is_due
 
-        last_episode = previous(points.episode, episode)
-        follows = points.episode == last_episode
-        if counts_steps(keys[0][1], rules):
-            first = np.where(points.rl_step[starts] == rl_step, minor + 1, 0)
-            points.minor[:] = np.arange(points.size) + (first - starts).repeat(lengths)
-            if rules.ordered and (fall := (points.episode < last_episode).nonzero()[0]).size:
-                key = self._series[slots[fall[0]]].key
-                raise Refused(
-                    f"Expected the episode of {key} never to decrease, "
-                    f"got {points.episode[fall[0]]} after {last_episode[fall[0]]}."
-                )
-        else:
-            follows &= points.minor > previous(points.minor, minor)
-        follows |= points.episode > np.maximum(last_episode, top_episode.repeat(lengths))
-        # A call has one RL step.
-        is_beyond = bool(follows.all() and points.rl_step[0] >= rl_step.max())
-        return Call(slots, points, rules, edges[1:] - 1, is_beyond)
+    def stage(self, call: Call, load: Load) -> Staged:
+        """Compare `call` with the held points and those in the file."""
+        slots, has_repeats = self._slots_of(call, load)
+        if len(slots) < len(call.values):
+            slots, has_repeats = slots.repeat(len(call.values)), True
+        goes_on = not has_repeats and self._goes_on(call, slots)
+        is_beyond = goes_on or self._is_beyond(call, slots, has_repeats)
+        total = len(slots) + (self.held[-1].total if self.held else 0)
+        return Staged(call, slots, is_beyond, total)
 
-    def can_hold(self, call: Call) -> bool:
-        room = max(_MAX_POINTS, _POINTS_PER_SERIES * len(self._series)) - self._size
-        return call.is_beyond and call.points.size < room and time.monotonic() < self._due
+    def with_new_episodes(self, call: Call, load: Load) -> Call:
+        """`call`, with each episode number raised until it is new under all of the names."""
+        _, episode, _, top_episode = self._cursors_of(self._slots_of(call, load)[0])
+        tops = np.maximum(episode, top_episode)
+        taken = dict(zip(call.envs, tops.reshape(len(call.names), -1).max(0).tolist(), strict=True))
+        numbers = np.array(call.episode, ndmin=1)
+        for place, env in enumerate(call.envs):
+            taken[env] = numbers[place] = max(taken[env] + 1, numbers[place])
+        numbers = np.tile(numbers, len(call.names))
+        return call._replace(episode=numbers, minor=numbers)
 
-    def push(self, call: Call) -> None:
-        slots, last = call.slots[call.ends], call.points.take(call.ends)
-        for slot in slots.tolist():
-            if not self._series[slot].is_fixed:
-                self._series[slot].fix(call.rules)
-        top_episode = np.maximum(self._cursors[3, slots], last.episode)
-        self._cursors[:, slots] = last.rl_step, last.episode, last.minor, top_episode
-        self._size += call.points.size
-        self.calls.append(call)
-
-    def by_series(self, calls: Sequence[Call]) -> Iterator[tuple[Series, Rules, list[Points]]]:
-        """Each series of `calls` as it was loaded, and its points in parts of one precision."""
-        if not calls:
+    def by_series(self, staged: Sequence[Staged]) -> Iterator[tuple[Slot, Points, np.ndarray]]:
+        """Each series of some calls, its points, and the bytes that each value came in."""
+        if not staged:
             return
-        slots = np.concatenate([call.slots for call in calls])
-        points = join([call.points for call in calls])
-        origin = np.arange(len(calls)).repeat([call.points.size for call in calls])
-        widths = np.array([call.points.values.itemsize for call in calls])
+        calls, slots_of_calls, _, _ = zip(*staged, strict=True)
+        sizes = list(map(len, slots_of_calls))
+        # In a small type, NumPy sorts by radix.
+        small = np.min_scalar_type(len(self._slots))
+        slots = np.concatenate(slots_of_calls, dtype=small, casting="unsafe")
+        origin = np.arange(len(calls), dtype=np.int32).repeat(sizes)
+        *_, values, rl_steps, episodes, minors, timestamps = zip(*calls, strict=True)
+        widths = [part.itemsize for part in values]
+        columns = [
+            _joined(x, sizes) for x in (rl_steps, episodes, minors, timestamps, values, widths)
+        ]
         order = slots.argsort(kind="stable")
         for stretch in stretches(changes(slots[order])):
             own = order[stretch]
-            parts = [own[part] for part in stretches(changes(widths[origin[own]]))]
-            yield (
-                self._series[slots[own[0]]],
-                calls[origin[own[0]]].rules,
-                [_cast(points.take(part), int(widths[origin[part[0]]])) for part in parts],
-            )
+            own_calls = origin[own].astype(np.intp)
+            *points, width = (x[own if len(x) == len(slots) else own_calls] for x in columns)
+            yield self._slots[slots[own[0]]], Points(*points), width
 
-    def _slot(self, key: PlainKey, rules: Rules) -> int:
-        slot = self._slots.get(key)
-        if slot is None:
-            series, slot = self._load(Key(*key)), len(self._series)
-            if slot == self._cursors.shape[1]:
-                self._cursors = np.pad(self._cursors, [(0, 0), (0, slot + 1)])
-            self._cursors[:, slot] = series.cursor
-            self._series.append(series)
-            self._slots[key] = slot
-        if self._series[slot].rules != rules or not self._series[slot].is_fixed:
-            self._series[slot].check(rules)
-        return slot
+    def _goes_on(self, call: Call, slots: np.ndarray) -> bool:
+        """The usual vector step: the environments of the last call, each in the same episode."""
+        if not self.held or slots is not self.held[-1].slots:
+            return False
+        last = self.held[-1].call
+        return (
+            counts_steps(call.scale, call.rules)
+            and call.rl_step >= last.rl_step
+            and np.asarray(call.episode).tobytes() == np.asarray(last.episode).tobytes()
+        )
+
+    def _is_beyond(self, call: Call, slots: np.ndarray, has_repeats: bool) -> bool:
+        before = self._cursors_of(slots)
+        rl_step, episode, minor, top_episode = before[0], before[1], before[2], before[3]
+        if has_repeats:  # each is compared with the one before it in the call
+            order = slots.argsort(kind="stable")
+            is_repeat = ~changes(slots[order])
+            later, earlier = order[1:][is_repeat], order[:-1][is_repeat]
+            for last, column in (episode, call.episode), (minor, call.minor):
+                last[later] = column if isinstance(column, int) else column[earlier]
+        follows = episode == call.episode
+        if not counts_steps(call.scale, call.rules):
+            follows &= minor < call.minor
+        follows |= np.maximum(episode, top_episode) < call.episode
+        # On short arrays, these are several times as fast as `all` and `max`.
+        return bool(follows[follows.argmin()] and rl_step[rl_step.argmax()] <= call.rl_step)
+
+    def _cursors_of(self, slots: np.ndarray) -> np.ndarray:
+        """A copy of the cursors after all held points. Catching up twice does no harm."""
+        if self.held:
+            call, held, _, _ = self.held[-1]
+            for row, column in enumerate((call.rl_step, call.episode, call.minor)):
+                self._cursors[row][held] = column
+        return self._cursors.take(slots, axis=1)
+
+    def _slots_of(self, call: Call, load: Load) -> tuple[np.ndarray, bool]:
+        """The slot of each name and environment, and whether any of them comes twice."""
+        series = call.names, call.scale, call.labels, call.envs, call.rules
+        if series != self._recent[0]:
+            try:
+                slots = self._look_up(call)
+            except KeyError:
+                self._add_slots(call, load)
+                slots = self._look_up(call)
+            self._recent = series, np.array(slots), len(set(slots)) < len(slots)
+        return self._recent[1:]
+
+    def _look_up(self, call: Call) -> list[int]:
+        slots: list[int] = []
+        for name in call.names:
+            numbers = self._numbers[name, call.scale, call.labels, call.rules]
+            slots += map(numbers.__getitem__, call.envs)
+        return slots
+
+    def _add_slots(self, call: Call, load: Load) -> None:
+        family = call.scale, call.labels, call.rules
+        numbers = {name: self._numbers.setdefault((name, *family), {}) for name in call.names}
+        keys = [
+            Key(name, call.scale, call.labels, env)
+            for name in call.names
+            for env in dict.fromkeys(call.envs)
+            if env not in numbers[name]
+        ]
+        if len(self._slots) + len(keys) > (room := self._cursors.shape[1]):
+            self._cursors = np.pad(self._cursors, [(0, 0), (0, room + len(keys))])
+        for series in load(keys):
+            key, slot = series.key, len(self._slots)
+            series.check(call.rules)
+            # Whether an earlier call has fixed other rules shows once the queue is in the file.
+            is_contested = self._rules.setdefault(key, call.rules) != call.rules
+            self._cursors[:, slot] = _UNREACHABLE if is_contested else series.cursor
+            self._slots.append(Slot(key, call.rules, series.cursor))
+            self.has_new_series |= series.id is None
+            numbers[key.name][key.env] = slot
 
 
-def _cast(points: Points, width: int) -> Points:
-    """Undo the exact widening that joining with float64 values did."""
-    return points._replace(values=points.values.astype(f"f{width}", copy=False))
+def _joined(parts: Sequence[Column], sizes: list[int]) -> np.ndarray:
+    """One column of many calls: an item per call if each has one number, else one per point."""
+    if set(map(type, parts)) == {int}:
+        return np.array(parts, np.int64)
+    pairs = zip(parts, sizes, strict=True)
+    return np.concatenate([np.full(n, x, np.int64) if isinstance(x, int) else x for x, n in pairs])

@@ -14,10 +14,10 @@ from rri_metrics.logs._logdict.core import logdict
 from rri_metrics.logs._run import arguments, messages
 from rri_metrics.logs._run.arguments import Attribute, AttributeValue
 from rri_metrics.logs._run.database import Database
-from rri_metrics.logs._run.points import NO_EPISODE, Column, Points, points_of
-from rri_metrics.logs._run.queue import PlainKey
+from rri_metrics.logs._run.points import NO_EPISODE, Column, Points
+from rri_metrics.logs._run.queue import Call
 from rri_metrics.logs._run.reading import SeriesInfo, find, find_one, frame_of, info_of, logs_of
-from rri_metrics.logs._run.series import ENVIRONMENT_STEP, EPISODE, ML_STEP, Rules, Series
+from rri_metrics.logs._run.series import ENVIRONMENT_STEP, EPISODE, ML_STEP, Rules, Series, Write
 from rri_metrics.logs._run.store import Store
 from rri_metrics.logs._sinks.base import Arrays, Scalars, Sink, flatten
 
@@ -47,8 +47,9 @@ class RLRun(Sink):
     A series is identified by its name, scale, labels and environment. A call that raises stores
     nothing. What `flush` or `close` acknowledged survives the death of the process.
 
-    As a sink, the run stores per-update metrics with `write`, whose steps must increase for each
-    name. Only `write` and `write_config` keep to rank 0.
+    As a sink, the run stores per-update metrics with `write`, and commits them within about a
+    second. Steps must increase for each name, but a second `write` at the last step replaces a
+    value that this object wrote. Only `write` and `write_config` keep to rank 0.
 
     Args:
         path: The SQLite file, which is created or continued. Without it, the run is in memory.
@@ -78,12 +79,13 @@ class RLRun(Sink):
         read_only: bool = False,
     ) -> None:
         super().__init__(all_ranks=all_ranks)
-        self._store = Store(Database(path, verify=verify, read_only=read_only))
+        self._database = Database(path, verify=verify, read_only=read_only)
+        self._store = Store(self._database)
         weakref.finalize(self, self._store.close)
 
     def __repr__(self) -> str:
         # From memory alone: a debugger or a traceback may ask in the middle of a call.
-        database = self._store.database
+        database = self._database
         place = "in memory" if database.path is None else repr(str(database.path))
         states = ["read-only"] * database.read_only + ["closed"] * self._closed
         return f"<{type(self).__name__} {', '.join([place, *states])}>"
@@ -114,10 +116,29 @@ class RLRun(Sink):
             timestamp: Milliseconds since 1970, for all values or one per value. By default, now.
         """
         array = arguments.floats("values", values)
-        keys = _keys(name, EPISODE, labels, env, len(array))
-        episodes = _minor_steps("episode", episode, keys, len(array))
+        envs = arguments.env_names(env, len(array))
+        episodes = _minor_steps("episode", episode, envs, len(array))
         points = _points(array, rl_step, episodes, episodes, timestamp)
-        self._store.add(keys, Rules(bool(ordered)), points)
+        names, labels_json = [arguments.text("name", name)], arguments.labels_json(labels)
+        self._store.add(Call(names, EPISODE, labels_json, envs, Rules(bool(ordered)), *points))
+
+    def log_finished(self, episodes: Any, *, rl_step: SupportsIndex, prefix: str = "") -> None:
+        """Store what `EpisodeTracker.update` returned, as `return`, `length` and each extra.
+
+        With agents, the returns are `return/<agent>`. The environments are named `<rank>-<index>`.
+        An episode keeps the tracker's number if that is beyond all stored ones, and otherwise gets
+        the next one, so ranks and resumed runs never collide.
+
+        Args:
+            episodes: The tracker's result, which may be empty.
+            rl_step: The training progress, which never decreases.
+            prefix: Text in front of each name, such as `"eval/"`. No separator is added.
+        """
+        names, indices, numbers, values = arguments.finished(episodes, prefix)
+        rank = self._current_rank()
+        envs = [f"{rank}-{index}" for index in indices]
+        points = _points(values, rl_step, numbers, numbers, None)
+        self._store.add(Call(names, EPISODE, "{}", envs, Rules(), *points), renumber=True)
 
     def log_env_steps(
         self,
@@ -144,11 +165,13 @@ class RLRun(Sink):
             ordered: Whether steps and counted episodes must increase.
         """
         array = arguments.floats("values", values)
-        keys = _keys(name, ENVIRONMENT_STEP, labels, env, count := len(array))
+        envs = arguments.env_names(env, count := len(array))
         episodes = NO_EPISODE if episode is None else arguments.indices("episode", episode, count)
-        minors = 0 if env_steps is None else _minor_steps("env_steps", env_steps, keys, count)
+        minors = 0 if env_steps is None else _minor_steps("env_steps", env_steps, envs, count)
         rules = Rules(bool(ordered), episode is not None, env_steps is not None, bool(from_one))
-        self._store.add(keys, rules, _points(array, rl_step, episodes, minors, timestamp))
+        points = _points(array, rl_step, episodes, minors, timestamp)
+        names, labels_json = [arguments.text("name", name)], arguments.labels_json(labels)
+        self._store.add(Call(names, ENVIRONMENT_STEP, labels_json, envs, rules, *points))
 
     def set_env_attributes(
         self, env: Env, attributes: Mapping[str, Any], *, episode: SupportsIndex | None = None
@@ -161,8 +184,7 @@ class RLRun(Sink):
         number = NO_EPISODE if episode is None else arguments.index("episode", episode)
         items = flatten("attributes", attributes).items()
         checked = [arguments.attribute(name, number, path, value) for path, value in items]
-        with self._store.transaction(write=True) as database:
-            _put_attributes(database, checked)
+        self._store.transact(lambda: self._put_attributes(checked), write=True, flush=False)
 
     def apply(self, update: Mapping[str, Any]) -> Applied:
         """Store a JSON message with `rlSeries` and `envAttrUpdates`, durably, or none of it.
@@ -170,11 +192,23 @@ class RLRun(Sink):
         Duplicates are dropped and reported, so a message may be sent again.
         """
         writes, attributes, digest = messages.parse(update)
-        with self._store.flushed(write=True) as database:
-            _put_attributes(database, attributes)
-            dropped = self._store.apply(writes, digest)
+
+        def store() -> list[Write]:
+            self._put_attributes(attributes)
+            return self._store.writer.apply(writes, digest)
+
+        dropped = self._store.transact(store, write=True)
         sent, duplicates = (sum(w.points.size for w in part) for part in (writes, dropped))
         return Applied(sent - duplicates, duplicates, messages.series_json(dropped))
+
+    def rewind(self, rl_step: SupportsIndex) -> None:
+        """Keep the points up to `rl_step` and drop all later ones, durably, or none of them.
+
+        Call it to resume from an older checkpoint: once per file, before any rank logs.
+        Attributes and the config have no RL step, and stay.
+        """
+        last = arguments.index("rl_step", rl_step)
+        self._store.transact(lambda: self._store.writer.rewind(last), write=True)
 
     def flush(self) -> None:
         """Commit all that was logged. If the disk is full, raise and keep it for another try."""
@@ -203,8 +237,9 @@ class RLRun(Sink):
         Raises:
             KeyError: There is no such series.
         """
-        with self._store.flushed() as database:
-            return logs_of(find_one(database, name, env, labels, scale), episode)
+        return self._store.transact(
+            lambda: logs_of(find_one(self._database, name, env, labels, scale), episode)
+        )
 
     def to_frame(
         self,
@@ -217,26 +252,24 @@ class RLRun(Sink):
         """A pandas table with a row per point, of all series that match the given arguments.
 
         Its columns are `name`, `scale`, `labels` (as JSON), `env`, `rl_step`, `episode`,
-        `env_step`, `timestamp` and `value`.
+        `env_step`, `timestamp` and `value`. The rows come series by series, as in `list_series`,
+        and within one by episode, RL step and environment step.
         """
-        with self._store.flushed() as database:
-            return frame_of(find(database, name, env, labels, scale))
+        found = find(self._database, name, env, labels, scale)
+        return self._store.transact(lambda: frame_of(found))
 
     def list_series(self) -> list[SeriesInfo]:
-        """The `name`, `scale`, `labels`, `env` and number of `points` of each series."""
-        with self._store.flushed() as database:
-            return [info_of(series) for series in find(database)]
+        """The `name`, `scale`, `labels`, `env` and number of `points` of each, oldest first."""
+        return self._store.transact(lambda: list(map(info_of, find(self._database))))
 
     def environments(self) -> list[str]:
         """The sorted names of all environments with a series or an attribute."""
         sql = "SELECT env FROM series WHERE env != '' UNION SELECT env FROM attributes ORDER BY env"
-        with self._store.flushed() as database:
-            return [env for [env] in database.execute(sql)]
+        return [env for [env] in self._store.transact(lambda: list(self._database.execute(sql)))]
 
     def latest(self, env: Env | None = None) -> Latest:
         """The last `rl_step` and `episode` in the series of `env`, or in those of the whole run."""
-        with self._store.flushed() as database:
-            cursors = [series.cursor for series in find(database, env=env)]
+        cursors = self._store.transact(lambda: [s.cursor for s in find(self._database, env=env)])
         return Latest(
             max((cursor.rl_step for cursor in cursors), default=None),
             max((c.top_episode for c in cursors if c.top_episode != NO_EPISODE), default=None),
@@ -247,72 +280,70 @@ class RLRun(Sink):
     ) -> dict[str, AttributeValue]:
         """The attributes in effect in `episode`; without one, the newest of each."""
         last = 2**63 - 1 if episode is None else arguments.index("episode", episode)
-        with self._store.transaction() as database:
-            found = _attributes(database, arguments.env_name(env), last)
-            return {attribute.path: attribute.value for attribute in found}
+        found = self._attributes(arguments.env_name(env), last)
+        return {attribute.path: attribute.value for attribute in found}
 
     def config(self) -> dict[str, Any]:
         """What `write_config` stored. A later value replaces an earlier one of its key."""
-        with self._store.transaction() as database:
-            return {json.loads(key): json.loads(value) for key, value in database.rows("config")}
+        return {json.loads(key): json.loads(value) for key, value in self._rows("config")}
 
     def export(self) -> Iterator[dict[str, Any]]:
         """All attributes and RL series, as messages for `apply` of at most 10,000 values each."""
         for env in self.environments():
-            with self._store.transaction() as database:
-                attributes = _attributes(database, env)
+            attributes = self._attributes(env)
             for start in range(0, len(attributes), messages.MAX_VALUES):
                 yield messages.attributes_message(attributes[start : start + messages.MAX_VALUES])
-        with self._store.transaction() as database:
-            found = [(s, s.chunk_numbers()) for s in find(database) if s.key.scale != ML_STEP]
+        found = self._store.transact(
+            lambda: [(s, s.chunks.numbers()) for s in find(self._database)], flush=False
+        )
         for series, numbers in found:
-            chunks = self._chunks(series, numbers)
-            yield from messages.series_messages(series.key, series.rules, chunks)
+            if series.key.scale != ML_STEP:
+                # A transaction for each, so that none is open while the caller has control.
+                chunks = (part for number in numbers for part in self._chunk(series, number))
+                yield from messages.series_messages(series.key, series.rules, chunks)
 
-    def _chunks(self, series: Series, numbers: Iterable[int]) -> Iterator[Points]:
-        # A transaction for each, so that none is open while the caller has control.
-        for number in numbers:
-            with self._store.transaction():
-                found = [points for _, points in series.chunks("number = ?", number)]
-            yield from found
+    def _chunk(self, series: Series, number: int) -> list[Points]:
+        found = series.chunks.select("number = ?", number)
+        return self._store.transact(lambda: [points for _, points in found], flush=False)
+
+    def _rows(self, table: str, clause: str = "", *parameters: object) -> list[tuple[Any, ...]]:
+        found = self._database.rows(table, clause, *parameters)
+        return self._store.transact(lambda: list(found), flush=False)
+
+    def _attributes(self, env: str, last_episode: int = 2**63 - 1) -> list[Attribute]:
+        where = "WHERE env = ? AND episode <= ? ORDER BY episode, path"
+        rows = self._rows("attributes", where, env, last_episode)
+        return [Attribute(env, episode, path, json.loads(text)) for _, episode, path, text in rows]
+
+    def _put_attributes(self, attributes: Iterable[Attribute]) -> None:
+        for *place, value in attributes:
+            self._database.put("attributes", *place, json.dumps(value))
 
     def _write(self, scalars: Scalars, arrays: Arrays, step: int) -> None:
-        keys = [(arguments.text("name", name), ML_STEP, "{}", "") for name in scalars]
-        array = np.concatenate([arguments.floats(name, value) for name, value in scalars.items()])
-        self._store.add(keys, Rules(), _points(array, step, NO_EPISODE, step, None))
+        names = [arguments.text("name", name) for name in scalars]
+        values = np.array([arguments.exact_float(name, value) for name, value in scalars.items()])
+        points = _points(values, step, NO_EPISODE, step, None)
+        self._store.add(Call(names, ML_STEP, "{}", [""], Rules(), *points))
 
     def _write_config(self, config: dict[str, Any]) -> None:
-        with self._store.transaction(write=True) as database:
+        def store() -> None:
             for key, value in config.items():
-                database.put("config", json.dumps(key), json.dumps(value))
+                self._database.put("config", json.dumps(key), json.dumps(value))
+
+        self._store.transact(store, write=True, flush=False)
 
     def _close(self) -> None:
         self._store.close()
 
 
-def _keys(name: str, scale: str, labels: Labels, env: object, count: int) -> list[PlainKey]:
-    name, labels_json = arguments.text("name", name), arguments.labels_json(labels)
-    return [(name, scale, labels_json, each) for each in arguments.env_names(env, count)]
-
-
-def _minor_steps(argument: str, value: object, keys: list[PlainKey], count: int) -> Column:
+def _minor_steps(argument: str, value: object, envs: Sequence[str], count: int) -> Column:
     """One number is the first of several in one series, and is shared across series."""
-    return (arguments.consecutive if len(keys) == 1 else arguments.indices)(argument, value, count)
+    return (arguments.consecutive if len(envs) == 1 else arguments.indices)(argument, value, count)
 
 
 def _points(
     values: np.ndarray, rl_step: object, episodes: Column, minors: Column, timestamp: object
-) -> Points:
+) -> tuple[np.ndarray, int, Column, Column, Column]:
+    """The last fields of a `Call`."""
     times = arguments.timestamps(timestamp, len(values))
-    return points_of(values, arguments.index("rl_step", rl_step), episodes, minors, times)
-
-
-def _put_attributes(database: Database, attributes: Iterable[Attribute]) -> None:
-    for *place, value in attributes:
-        database.put("attributes", *place, json.dumps(value))
-
-
-def _attributes(database: Database, env: str, last_episode: int = 2**63 - 1) -> list[Attribute]:
-    where = "WHERE env = ? AND episode <= ? ORDER BY episode, path"
-    rows = database.rows("attributes", where, env, last_episode)
-    return [Attribute(env, episode, path, json.loads(value)) for _, episode, path, value in rows]
+    return values, arguments.index("rl_step", rl_step), episodes, minors, times

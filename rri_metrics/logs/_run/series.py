@@ -7,22 +7,13 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
+from rri_metrics.logs._run.chunks import ALL_EPISODES, Chunks
 from rri_metrics.logs._run.database import Database
-from rri_metrics.logs._run.points import (
-    NO_EPISODE,
-    Points,
-    changes,
-    decode,
-    encode,
-    join,
-    stretches,
-)
+from rri_metrics.logs._run.points import NO_EPISODE, Points, changes, join, stretches
 
 ML_STEP, EPISODE, ENVIRONMENT_STEP = SCALES = ("ML_STEP", "EPISODE", "ENVIRONMENT_STEP")
 
-_CHUNK = 8192  # the most points in a chunk
-_SMALL_CHUNK = 1024  # a last chunk with fewer points is rewritten together with the next ones
-ALL_EPISODES = (NO_EPISODE, 2**63 - 1)
+_WHERE_KEY = "WHERE name = ? AND scale = ? AND labels = ? AND env = ?"
 
 
 class Key(NamedTuple):
@@ -78,12 +69,36 @@ def batch_edges(points: Points, rules: Rules) -> np.ndarray:
     return np.asarray(changes(points.rl_step) | (changes(points.episode) & rules.episodic))
 
 
+class Places:
+    """The episodes and minor steps that an unordered series holds, from an episode and RL step on.
+
+    Shuffled episodes overlap every chunk, so asking the file each time would take quadratic time.
+    """
+
+    def __init__(self, chunks: Chunks, low_episode: int, since: int) -> None:
+        self.low_episode, self.since = low_episode, since
+        self._taken: set[tuple[int, int]] = set()
+        self.top_minor: dict[int, int] = {}  # by episode
+        self.add(chunks.read((low_episode, ALL_EPISODES[1]), since))
+
+    def add(self, points: Points) -> None:
+        for episode, minor in _places(points):
+            self._taken.add((episode, minor))
+            self.top_minor[episode] = max(minor, self.top_minor.get(episode, -1))
+
+    def lacks(self, points: Points) -> np.ndarray:
+        return np.array([place not in self._taken for place in _places(points)])
+
+
 class Series:
-    """A series as one transaction sees it. `save` stores what `admit` and `extend` took."""
+    """A series as one transaction sees it. `save` stores what the other methods changed."""
 
     def __init__(self, database: Database, key: Key) -> None:
         self._database = database
         self._taken: list[Points] = []
+        self._offered: dict[int, int] = {}  # for each episode, the last minor step given to `admit`
+        self._places: Places | None = None
+        self._row: tuple[Any, ...] = ()
         self.key = key
         self.id: int | None = None
         self.is_fixed = False
@@ -91,14 +106,29 @@ class Series:
         self.cursor = Cursor()
         self.points = 0
         self.last_message = ""
-        where = "WHERE name = ? AND scale = ? AND labels = ? AND env = ?"
-        for row in database.rows("series", where, *key):
-            self.id, self.points, self.last_message = row[4], row[13], row[14]
-            self.cursor = Cursor(*row[9:13])
-            self.fix(Rules(*map(bool, row[5:9])))
+
+    @staticmethod
+    def load(database: Database, key: Key) -> "Series":
+        """The stored series, or an empty one."""
+        rows = list(database.rows("series", _WHERE_KEY, *key))
+        return Series.of_row(database, rows[0]) if rows else Series(database, key)
+
+    @staticmethod
+    def of_row(database: Database, row: tuple[Any, ...]) -> "Series":
+        series = Series(database, Key(*row[:4]))
+        series._row, series.id, series.points, series.last_message = row, row[4], row[13], row[14]
+        series.rules, series.is_fixed = Rules(*map(bool, row[5:9])), True
+        series.cursor = Cursor(*row[9:13])
+        return series
+
+    @property
+    def chunks(self) -> Chunks:
+        return Chunks(self._database, self.id)
 
     def check(self, rules: Rules) -> None:
         """Raise unless this series can take points under `rules`."""
+        if self.is_fixed and rules == self.rules:
+            return
         key = self.key
         for option, fixed, given in zip(Rules._fields, self.rules, rules, strict=True):
             if self.is_fixed and given != fixed:
@@ -121,17 +151,18 @@ class Series:
     def admit(self, points: Points, *, restarts: Literal["any", "first", "none"]) -> list[Points]:
         """Take the new ones of `points`, and return the duplicates.
 
-        `restarts` says which steps may restart their episode: any, only the first of that episode
-        in `points` (so that `points` discards nothing of itself), or none.
+        `restarts` says which steps may restart their episode: any that are not merely sent again,
+        only the first of that episode (so that a call discards nothing of itself), or none.
         """
-        duplicates, seen = [], set()
+        duplicates = []
+        if not self.rules.ordered and self._places is None:
+            row, places = self._database.memo.pop(self.key, (None, None))
+            self._places = places if row == self._row and not self._taken else None
         falls = points.minor[1:] <= points.minor[:-1]
         for part in stretches(batch_edges(points, self.rules) | falls):
             batch = points.take(part)
-            episode = int(batch.episode[0])
-            may_restart = restarts == "any" or (restarts == "first" and episode not in seen)
-            seen.add(episode)
-            is_new = self._admit_batch(batch, may_restart)
+            is_new = self._admit_batch(batch, restarts)
+            self._offered[int(batch.episode[0])] = int(batch.minor[-1])
             if not is_new.all():
                 duplicates.append(batch.take(~is_new))
         return duplicates
@@ -140,98 +171,103 @@ class Series:
         """Take points that are known to be new. Their episode may hold `last_minor` already."""
         self._taken.append(points)
         rl_step, episode, minor = (int(column[-1]) for column in points[:3])
+        if self._places is not None and self._places.since == self._since(rl_step):
+            self._places.add(points)
         top_episode = max(episode, self.cursor.top_episode)
         self.cursor = Cursor(rl_step, episode, max(minor, last_minor), top_episode)
 
-    def save(self) -> None:
+    def rewind(self, rl_step: int) -> None:
+        """Drop the stored points after `rl_step`."""
+        chunks = self.chunks
+        self.points -= chunks.drop(lambda p: p.rl_step > rl_step, "top_rl_step > ?", rl_step)
+        self.cursor = Cursor()
+        if self.points:
+            rl_step, top_episode = chunks.measure("max(top_rl_step), max(top_episode)")
+            newest = chunks.read(since=rl_step)
+            episode = int(newest.episode[-1])
+            minor = int(newest.minor[newest.episode == episode].max())
+            self.cursor = Cursor(rl_step, episode, minor, top_episode)
+
+    def save(self, last_message: str = "") -> None:
+        """`last_message` is the digest of the message that made this change, if one did."""
         if self.id is None:
             [[self.id]] = self._database.execute("SELECT ifnull(max(id), 0) + 1 FROM series")
         for _, alike in groupby(self._taken, lambda points: points.values.itemsize):
-            self._append(join(list(alike)))
+            points = join(list(alike))
+            self.chunks.append(points)
+            self.points += points.size
         self._taken = []
-        state = (*map(int, self.rules), *self.cursor, self.points, self.last_message)
-        self._database.put("series", *self.key, self.id, *state)
+        state = (*map(int, self.rules), *self.cursor, self.points, last_message)
+        self._row = (*self.key, self.id, *state)
+        if self.points:
+            self._database.put("series", *self._row)
+        else:
+            self._database.execute(f"DELETE FROM series {_WHERE_KEY}", *self.key)
+        self._database.memo.pop(self.key, None)
+        if self._places is not None:
+            self._database.memo[self.key] = self._row, self._places
 
-    def chunk_numbers(self) -> list[int]:
-        sql = "SELECT number FROM chunks WHERE series = ? ORDER BY number"
-        return [number for [number] in self._database.execute(sql, self.id)]
-
-    def chunks(self, clause: str, *parameters: object) -> Iterator[tuple[int, Points]]:
-        """The number and the points of each chunk that `clause` selects, oldest first."""
-        where = f"WHERE series = ? AND {clause} ORDER BY number"
-        for row in self._database.rows("chunks", where, self.id, *parameters):
-            yield row[1], decode(*row[-2:])
-
-    def read(self, episodes: tuple[int, int] = ALL_EPISODES, since: int = -1) -> Points:
-        """The points of a closed range of episodes from an RL step on, in order of arrival."""
-        low, top = episodes
-        clause = "top_episode >= ? AND low_episode <= ? AND top_rl_step >= ?"
-        sql = f"SELECT ifnull(sum(points), 0), max(width) FROM chunks WHERE series = ? AND {clause}"
-        [[room, width]] = self._database.execute(sql, self.id, low, top, since)
-        # Filled in place: joining the chunks would need the memory twice.
-        dtypes: list[Any] = [np.int64] * 4 + [np.float32 if width == 4 else np.float64]
-        found, count = Points(*(np.empty(room, dtype) for dtype in dtypes)), 0
-        for _, points in self.chunks(clause, low, top, since):
-            if episodes != ALL_EPISODES or since >= 0:
-                in_range = (low <= points.episode) & (points.episode <= top)
-                points = points.take(in_range & (points.rl_step >= since))
-            for column, part in zip(found, points, strict=True):
-                column[count : count + len(part)] = part
-            count += points.size
-        return found.take(slice(count))
-
-    def _admit_batch(self, batch: Points, may_restart: bool) -> np.ndarray:
+    def _admit_batch(self, batch: Points, restarts: str) -> np.ndarray:
         """Which points were new, of some that share an RL step and whose minor steps increase."""
         if batch.rl_step[0] < self.cursor.rl_step:
             return np.zeros(batch.size, bool)
-        rules, rivals = self.rules, self._rivals(batch)
-        last = int(rivals.max(initial=-1))
-        goes_back_to_start = batch.minor[0] <= min(last, 1)
-        if may_restart and rules.own_numbering and rules.episodic and goes_back_to_start:
-            self._discard(int(batch.episode[0]))
-            last = -1
-        is_new = batch.minor > last if rules.ordered else ~np.isin(batch.minor, rivals)
+        is_new, last = self._compare(batch)
+        if batch.minor[0] <= min(last, 1) and self._is_restart(batch, restarts):
+            episode = int(batch.episode[0])
+            clause = "? BETWEEN low_episode AND top_episode"
+            self.points -= self._saved().drop(lambda p: p.episode == episode, clause, episode)
+            is_new[:], last = True, -1
         if is_new.any():
             self.extend(batch.take(is_new), last)
         return is_new
 
-    def _rivals(self, batch: Points) -> np.ndarray:
-        """The stored minor steps that `batch` could repeat, or the highest where that will do."""
+    def _compare(self, batch: Points) -> tuple[np.ndarray, int]:
+        """Which points are not stored yet, and the highest minor step that they could repeat."""
         rl_step, episode, minor = (int(column[0]) for column in batch[:3])
-        cursor, ordered = self.cursor, self.rules.ordered
-        since = rl_step if counts_steps(self.key.scale, self.rules) else -1
+        cursor, ordered, since = self.cursor, self.rules.ordered, self._since(rl_step)
         if episode > cursor.top_episode or since > cursor.rl_step:
-            return np.empty(0, np.int64)
-        if self.key.scale == EPISODE:
-            if ordered:
-                return np.array([cursor.top_episode])
+            last = -1
+        elif self.key.scale == EPISODE and ordered:
+            last = cursor.top_episode
         elif episode == cursor.episode and (ordered or minor > cursor.minor):
-            return np.array([cursor.minor])
+            last = cursor.minor
+        elif ordered:
+            last = int(self._saved().read((episode, episode), since).minor.max(initial=-1))
+        else:
+            places = self._places
+            if places is None or places.since != since or episode < places.low_episode:
+                # Twice as far back as needed, so that falling episodes are not read each time.
+                low = max(2 * episode - cursor.top_episode, NO_EPISODE)
+                places = self._places = Places(self._saved(), low, since)
+            return places.lacks(batch), places.top_minor.get(episode, -1)
+        return batch.minor > last, last
+
+    def _is_restart(self, batch: Points, restarts: str) -> bool:
+        """Whether a batch that goes back to step 0 or 1 starts its episode anew."""
+        episode = int(batch.episode[0])
+        if restarts == "none" or not (self.rules.own_numbering and self.rules.episodic):
+            return False
+        if restarts == "first":
+            return episode not in self._offered
+        if episode in self._offered and batch.minor[0] > self._offered[episode]:
+            return False  # the sender went on from step 0, and not back
+        stored = self._saved().read((episode, episode), int(batch.rl_step[0]))
+        stored = stored.take(stored.minor >= batch.minor[0])
+        both = slice(min(stored.size, batch.size))
+        is_resent = stored.size and all(
+            np.array_equal(ours, theirs, equal_nan=True)
+            for ours, theirs in zip(stored.take(both), batch.take(both), strict=True)
+        )
+        return not is_resent
+
+    def _since(self, rl_step: int) -> int:
+        """The first RL step that may hold a duplicate of a point at `rl_step`."""
+        return rl_step if counts_steps(self.key.scale, self.rules) else -1
+
+    def _saved(self) -> Chunks:
         self.save()
-        return self.read((episode, int(batch.episode[-1])), since).minor
+        return self.chunks
 
-    def _discard(self, episode: int) -> None:
-        self.save()
-        for number, points in list(self.chunks("? BETWEEN low_episode AND top_episode", episode)):
-            kept = points.take(points.episode != episode)
-            self.points -= points.size - kept.size
-            self._database.execute(
-                "DELETE FROM chunks WHERE series = ? AND number = ?", self.id, number
-            )
-            if kept.size:
-                self._put_chunk(number, kept)
 
-    def _append(self, points: Points) -> None:
-        self.points += points.size
-        sql = "SELECT ifnull(max(number), -1) FROM chunks WHERE series = ?"
-        [[last]] = self._database.execute(sql, self.id)
-        first, small = last + 1, "number = ? AND points < ? AND width = ?"
-        for number, tail in list(self.chunks(small, last, _SMALL_CHUNK, points.values.itemsize)):
-            first, points = number, join([tail, points])
-        for number, start in enumerate(range(0, points.size, _CHUNK), first):
-            self._put_chunk(number, points.take(slice(start, start + _CHUNK)))
-
-    def _put_chunk(self, number: int, points: Points) -> None:
-        size = points.size, points.values.itemsize
-        bounds = map(int, (points.episode.min(), points.episode.max(), points.rl_step[-1]))
-        self._database.put("chunks", self.id, number, *size, *bounds, *encode(points))
+def _places(points: Points) -> Iterator[tuple[int, int]]:
+    return zip(points.episode.tolist(), points.minor.tolist(), strict=True)

@@ -1,103 +1,174 @@
-"""When a run's points are committed, and what a failure leaves behind."""
+"""When a run's points are committed, and what a failure or an interrupt leaves behind."""
 
+import inspect
 import os
+import traceback
 import weakref
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from threading import RLock
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from threading import RLock, Timer
+from typing import NamedTuple, TypeVar
 
 from rri_metrics.logs._run.database import Database
-from rri_metrics.logs._run.points import Points
-from rri_metrics.logs._run.queue import Call, PlainKey, Queue
-from rri_metrics.logs._run.series import EPISODE, Key, Refused, Rules, Series, Write
+from rri_metrics.logs._run.queue import Call, Queue, Staged
+from rri_metrics.logs._run.series import ML_STEP, Key, Refused, Series
+from rri_metrics.logs._run.writer import Writer
+
+T = TypeVar("T")
+
+_UPDATE_SECONDS = 1.0
+_POINT_SECONDS = 5.0
+
+
+class Queues(NamedTuple):
+    """Per-update metrics wait apart: a commit a second is too dear for thousands of series."""
+
+    points: Queue
+    updates: Queue
 
 
 class Store:
-    """A database behind a queue. A call that the queue cannot hold is committed at once."""
+    """A database behind two queues. A call that its queue cannot hold is committed at once.
+
+    Work is passed in as functions. Ctrl-C within a context manager's own code would leave its
+    transaction open.
+    """
 
     def __init__(self, database: Database) -> None:
         self.database = database
         self.lock = RLock()
         self._closed = False
-        self._changing_queue = False
-        self.drop_queue()
+        self._may_be_busy = False
+        self.start_afresh()
         _stores.add(self)
 
-    def drop_queue(self) -> None:
-        self._queue = Queue(self._load)
+    def start_afresh(self) -> None:
+        """Forget what is queued, and what this object has written."""
+        self.writer = Writer(self.database)
+        self._queues = Queues(Queue(_POINT_SECONDS), Queue(_UPDATE_SECONDS))
+        self._timer: Timer | None = None
 
-    def add(self, keys: Sequence[PlainKey], rules: Rules, points: Points) -> None:
-        """Store all points, of one key or of one each, or raise and store none."""
-        self._change_queue(lambda: self._add(keys, rules, points))
+    def add(self, call: Call, *, renumber: bool = False) -> None:
+        """Store all points, or raise and store none. `renumber` avoids episodes that are taken."""
+        self._alone(partial(self._add, call, renumber))
 
-    def apply(self, writes: Sequence[Write], digest: str) -> list[Write]:
-        """Inside `flushed`, store what is new in a message, and return the duplicates."""
-        touched = {key: Series(self.database, key) for key in dict.fromkeys(w.key for w in writes)}
-        duplicates = []
-        for key, rules, points in writes:
-            series = touched[key]
-            series.fix(rules)
-            # Steps 0 or 1 that come again are a restart, unless their whole message does.
-            is_retry = series.last_message == digest
-            dropped = [points] if is_retry else series.admit(points, restarts="any")
-            duplicates += [Write(key, rules, part) for part in dropped]
-        for series in touched.values():
-            series.last_message = digest
-            series.save()
-        return duplicates
+    def transact(self, job: Callable[[], T], *, write: bool = False, flush: bool = True) -> T:
+        """Run `job` in one transaction, which sees all that was logged if `flush` is set."""
+
+        def run() -> T:
+            self._check_open(write=write)
+            if flush:
+                self._commit()
+            return self.database.transact(job, write=write)
+
+        return self._alone(run)
 
     def flush(self) -> None:
-        self._change_queue(self._flush)
+        self._alone(self._commit)
 
     def close(self) -> None:
-        with self.lock:
-            self.flush()
-            self.database.close()
-            self._closed = True
+        self._alone(self._close)
 
-    @contextmanager
-    def transaction(self, *, write: bool = False) -> Iterator[Database]:
-        """The database as it is, without the queue."""
+    def _alone(self, job: Callable[[], T]) -> T:
+        """The lock keeps other threads out, but not a signal handler."""
         with self.lock:
-            self._check_open(write=write)
-            _refuse_reentry(self.database.in_transaction)
-            with self.database.transaction(write=write):
-                yield self.database
-
-    @contextmanager
-    def flushed(self, *, write: bool = False) -> Iterator[Database]:
-        """The database with all that was logged so far."""
-        with self.lock:
-            self.flush()
-            with self.transaction(write=write) as database:
-                yield database
-
-    def _change_queue(self, change: Callable[[], None]) -> None:
-        # No context manager: Ctrl-C within its own code would leave the flag set.
-        with self.lock:
-            _refuse_reentry(self._changing_queue or self.database.in_transaction)
+            # An interrupt can leave the flag set, so the stack has the last word.
+            if self._may_be_busy and self._calls_on_stack() > 1:
+                raise RuntimeError(
+                    "Cannot use an RLRun in the middle of one of its own calls. In a signal "
+                    "handler, set a flag or call `sys.exit()` instead."
+                )
             try:
-                self._changing_queue = True
-                change()
+                self._may_be_busy = True
+                return job()
             finally:
-                self._changing_queue = False
+                self._may_be_busy = False
 
-    def _add(self, keys: Sequence[PlainKey], rules: Rules, points: Points) -> None:
+    def _calls_on_stack(self) -> int:
+        frames = traceback.walk_stack(inspect.currentframe())
+        return sum(f.f_code.co_name == "_alone" and f.f_locals["self"] is self for f, _ in frames)
+
+    def _add(self, call: Call, renumber: bool) -> None:
         self._check_open(write=True)
-        if not points.size:
+        points, updates = self._queues
+        if not len(call.values):
+            if points.held and points.is_due:
+                self._commit()
             return
-        call = self._queue.prepare(keys, rules, points)
-        if self._queue.can_hold(call):
-            self._queue.push(call)
-        elif call.is_beyond:
-            self._commit([*self._queue.calls, call])
+        is_update = call.scale == ML_STEP
+        queue = updates if is_update else points
+        if renumber:
+            call = queue.with_new_episodes(call, self._load)
+        staged = queue.stage(call, self._load)
+        # Series are listed in the order of their first calls, so a new name must not overtake.
+        is_new_name = is_update and queue.has_new_series
+        may_wait = queue.can_hold(staged) and not is_new_name
+        if may_wait and (not is_update or self._set_timer()):
+            queue.held.append(staged)
         else:
-            self._commit(self._queue.calls, doubtful=[call])
+            only_updates = is_update and not is_new_name and not points.is_due
+            self._commit(staged, only_updates=only_updates)
 
-    def _flush(self) -> None:
-        if self._queue.calls:
-            self._commit(self._queue.calls)
-        self.drop_queue()
+    def _set_timer(self) -> bool:
+        """Whether per-update metrics will be committed in time, even if no call follows."""
+        if self._timer is None and self.database.path is not None:
+            timer = Timer(_UPDATE_SECONDS, self._alone, [self._commit_on_timer])
+            timer.daemon = True
+            try:
+                timer.start()
+            except RuntimeError:  # no new threads, as while the interpreter exits
+                return False
+            self._timer = timer
+        return True
+
+    def _commit_on_timer(self) -> None:
+        self._timer = None
+        # The queue stays and is overdue, so the next `write` or `flush` raises the same error.
+        with suppress(OSError, ValueError):
+            self._commit(only_updates=not self._queues.points.is_due, all_or_none=True)
+
+    def _commit(
+        self, staged: Staged | None = None, *, only_updates: bool = False, all_or_none: bool = False
+    ) -> None:
+        """Store the queues, and then a call that they did not hold. After a failure, they stay."""
+        old = self._queues
+        new = Queues(old.points if only_updates else Queue(_POINT_SECONDS), Queue(_UPDATE_SECONDS))
+        queues = [old.updates] if only_updates else list(old)
+
+        def store() -> list[Refused]:
+            conflicts = []
+            own = old.updates if staged and staged.call.scale == ML_STEP else old.points
+            for queue in queues:
+                last = [staged] if staged and staged.is_beyond and queue is own else []
+                conflicts += self.writer.extend(queue.by_series(queue.held + last))
+            if conflicts and all_or_none:
+                raise conflicts[0]
+            if staged and not staged.is_beyond and not conflicts:
+                self.writer.admit(own.by_series([staged]))
+            self._queues = new  # before COMMIT, since Ctrl-C during it is raised after it
+            return conflicts
+
+        def undo() -> None:
+            self._queues = old
+
+        if not staged and not any(queue.held for queue in queues):
+            self._queues = new
+        elif conflicts := self.database.transact(store, write=True, undo=undo):
+            raise ValueError(
+                "Another writer got to a series first, so some points logged since the last "
+                f"flush were not stored. {conflicts[0]}"
+            )
+
+    def _load(self, keys: list[Key]) -> list[Series]:
+        return self.database.transact(lambda: [Series.load(self.database, key) for key in keys])
+
+    def _close(self) -> None:
+        self._commit()
+        self._closed = True
+        self.database.close()
+        if self._timer is not None:
+            self._timer.cancel()
 
     def _check_open(self, *, write: bool) -> None:
         if self._closed:
@@ -105,81 +176,9 @@ class Store:
         if write and self.database.read_only:
             raise ValueError("Cannot write to an RLRun that was opened with `read_only=True`.")
 
-    def _load(self, key: Key) -> Series:
-        with self.transaction() as database:
-            return Series(database, key)
-
-    def _commit(self, calls: Sequence[Call], doubtful: Sequence[Call] = ()) -> None:
-        """If the file fails, or refuses a doubtful call, the queue stays as it was."""
-        queue = self._queue
-        try:
-            with self.transaction(write=True):
-                outcomes = [self._extend(*entry) for entry in queue.by_series(calls)]
-                conflicts = [outcome for outcome in outcomes if outcome]
-                for loaded, rules, [points] in queue.by_series(() if conflicts else doubtful):
-                    series = Series(self.database, loaded.key)
-                    series.fix(rules)
-                    _refuse(series, series.admit(points, restarts="first"))
-                    _save_logged(series)
-                self.drop_queue()  # before COMMIT, since Ctrl-C during it is raised after it
-        except Exception:
-            self._queue = queue
-            raise
-        if conflicts:
-            raise ValueError(
-                "Another writer got to a series first, so some points logged since the last "
-                f"flush were not stored. {conflicts[0]}"
-            )
-
-    def _extend(self, loaded: Series, rules: Rules, parts: list[Points]) -> Refused | None:
-        """Store queued points. A refusal is returned, so that other series do not suffer."""
-        series, duplicates = Series(self.database, loaded.key), []
-        is_as_expected = series.cursor == loaded.cursor
-        try:
-            series.fix(rules)
-            for points in parts:
-                if is_as_expected:
-                    series.extend(points)
-                else:
-                    duplicates += series.admit(points, restarts="none")
-            _save_logged(series)
-            _refuse(series, duplicates)
-        except Refused as refusal:
-            return refusal
-        return None
-
-
-def _refuse_reentry(is_busy: bool) -> None:
-    """The lock keeps other threads out, but not a signal handler."""
-    if is_busy:
-        raise RuntimeError(
-            "Cannot use an RLRun in the middle of one of its own calls. In a signal handler, set "
-            "a flag or call `sys.exit()` instead."
-        )
-
-
-def _save_logged(series: Series) -> None:
-    series.last_message = ""
-    series.save()
-
-
-def _refuse(series: Series, duplicates: Sequence[Points]) -> None:
-    """Raise for the first of `duplicates`, if any."""
-    if not duplicates:
-        return
-    key, rl_step, minor = series.key, duplicates[0].rl_step[0], duplicates[0].minor[0]
-    if rl_step < series.cursor.rl_step:
-        raise Refused(
-            f"Expected the RL step of {key} never to decrease, "
-            f"got {rl_step} after {series.cursor.rl_step}."
-        )
-    unit = "episode" if key.scale == EPISODE else "step"
-    place = "at or behind the last one" if series.rules.ordered else "already stored"
-    raise Refused(f"Expected new {unit}s for {key}, got a duplicate: {unit} {minor} is {place}.")
-
 
 # SQLite's locks do not survive a fork, so no connection may be open during one. Both sides
-# reconnect when they need to, and the queue stays with the parent.
+# reconnect when they need to, and the queues stay with the parent.
 _stores: weakref.WeakSet[Store] = weakref.WeakSet()
 _forking: list[Store] = []
 _fork_lock = RLock()
@@ -202,7 +201,7 @@ def _after_fork() -> None:
 def _after_fork_in_child() -> None:
     for store in _forking:
         if store.database.path is not None:
-            store.drop_queue()
+            store.start_afresh()
     _after_fork()
 
 

@@ -9,6 +9,7 @@ import signal
 import sqlite3
 import sys
 import tempfile
+import threading
 import time
 from contextlib import closing, contextmanager
 from pathlib import Path
@@ -364,3 +365,76 @@ def test_ten_million_points_fit_in_100_megabytes(path):
         assert receive() == (10_000_000, [7770, 7779 + 999], "ENVIRONMENT_STEP")
         assert receive() == 64 * sum(range(10_000))
     assert path.stat().st_size < 4.2 * 10_000_000
+
+
+def write_and_pause(pipe, path):
+    run = RLRun(path)
+    for step in range(3):
+        run.write({"loss": step}, step)
+    pipe.send("written")
+    time.sleep(TIMEOUT)
+
+
+def wait_for(condition):
+    deadline = time.monotonic() + TIMEOUT
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.01)
+
+
+def test_what_write_was_given_reaches_the_file_during_a_pause(path):
+    with started(write_and_pause, path) as receive:
+        receive()
+        with RLRun(path, read_only=True) as reader:
+            wait_for(lambda: reader.series("loss")["loss"].tolist() == [0, 1, 2])
+
+
+@pytest.fixture
+def timers(monkeypatch):
+    """The clock stands still, and the test fires the timers that runs have set."""
+    found = []
+    monkeypatch.setattr(time, "monotonic", lambda: 0.0)
+    monkeypatch.setattr(threading.Timer, "start", lambda timer: found.append(timer))
+    return found
+
+
+def fire(timers):
+    [timer] = timers
+    timers.clear()
+    assert timer.interval <= 1 and timer.daemon
+    timer.function(*timer.args)
+
+
+def test_one_timer_commits_many_writes_and_leaves_the_other_series_queued(path, timers):
+    with RLRun(path) as run, RLRun(path, read_only=True) as reader:
+        for first in 0, 10:
+            for step in range(first, first + 10):
+                run.write({"loss": step}, step)
+                run.log_env_steps("x", step, env=0, rl_step=step)
+            assert reader.latest().rl_step < first + 1
+            fire(timers)
+            assert [(s.name, s.points) for s in reader.list_series()] == [("loss", first + 10)]
+
+
+def test_an_error_on_the_timer_is_raised_by_the_next_flush(path, timers):
+    with RLRun(path) as run, RLRun(path) as other:
+        run.write({"a": 0, "b": 0}, 0)
+        run.write({"a": 1, "b": 1}, 1)
+        other.write({"a": 2}, 1)
+        other.flush()
+        timers.pop()
+        fire(timers)
+        with raises(ValueError, "Another writer"):
+            run.flush()
+        assert [run.series(name)[name].tolist() for name in "ab"] == [[0, 2], [0, 1]]
+
+
+def test_without_threads_each_write_is_committed(path, monkeypatch):
+    def start(_):
+        raise RuntimeError("can't create new thread at interpreter shutdown")
+
+    monkeypatch.setattr(threading.Timer, "start", start)
+    with RLRun(path) as run, RLRun(path, read_only=True) as reader:
+        for step in range(3):
+            run.write({"loss": step}, step)
+            assert reader.latest().rl_step == step

@@ -18,12 +18,10 @@ def columns(run, name="x", env="e", **options):
 
 def test_a_run_is_a_sink(run):
     run.write({"loss": torch.tensor(0.5), "opt": {"lr": 2}}, 3)
-    with pytest.warns(UserWarning, match="RLRun cannot store arrays"):
+    with pytest.warns(UserWarning, match="RLRun cannot store arrays.*Scalars are stored"):
         run.write({"loss": 0.25, "histogram": [1, 2]}, 4)
     with raises(ValueError, "RL step of `loss` never to decrease, got 2 after 4"):
         run.write({"other": 1.0, "loss": 0.0}, 2)
-    with raises(ValueError, "duplicate: step 4"):
-        run.write({"loss": 0.0}, 4)
     run.write_config({"seed": 1, "net": {"width": [8, 8]}})
     run.write_config({"seed": 2})
     assert columns(run, "loss", None) == {"value": [0.5, 0.25], "rl_step": [3, 4]}
@@ -362,3 +360,66 @@ def test_version_1_file(tmp_path):
         assert run.env_attributes("maze", episode=0) == {"map": "small", "seed": 3}
         assert run.env_attributes("maze") == {"map": "large", "seed": 3, "hard": True, "noise": 0.5}
         assert run.config() == {"lr": 0.001}
+
+
+def test_a_second_write_at_the_last_step_replaces_what_this_object_wrote(tmp_path):
+    with RLRun(tmp_path / "run.db") as run, RLRun(tmp_path / "run.db") as other:
+        run.write({"a": 1, "b": 1}, 0)
+        run.write({"a": 2}, 0)
+        run.write({"a": 3, "b": 3}, 5)  # still queued
+        run.write({"a": 4, "c": 4}, 5)
+        with raises(ValueError, "never to decrease, got 0 after 5"):
+            run.write({"a": 0}, 0)
+        with raises(ValueError, "duplicate: step 5"):
+            other.write({"a": 0}, 5)
+        other.write({"b": 6}, 6)
+        other.write({"c": 5}, 9)
+        other.flush()
+        run.flush()
+        with raises(ValueError, "`b`, got a duplicate: step 6"):
+            run.write({"a": 0, "b": 0}, 6)
+        run.write({"a": 5}, 5)
+        assert columns(run, "a", None) == {"value": [2, 5], "rl_step": [0, 5]}
+        assert columns(run, "b", None) == {"value": [1, 3, 6], "rl_step": [0, 5, 6]}
+        assert [series.name for series in run.list_series()] == ["a", "b", "c"]
+
+
+def test_rows_come_by_first_call_and_then_along_the_axes(run):
+    run.log_episodes("x", [1, 2], env="f", rl_step=0, episode=[5, 3], ordered=False)
+    run.write({"loss": 3}, 0)
+    run.log_env_steps("a", [4, 5, 6], env=["f", "e", "f"], rl_step=0)
+    run.write({"loss": 7}, 1)
+    assert run.to_frame()["value"].tolist() == [2, 1, 3, 7, 4, 6, 5]
+
+
+def test_a_buffer_may_be_refilled_while_its_points_wait(run):
+    rewards, episodes, envs = np.zeros(2), np.zeros(2, np.int64), ["e", "f"]
+    for step in range(4):
+        rewards[:], episodes[:] = step, step // 2
+        run.log_env_steps("x", rewards, env=envs, rl_step=0, episode=episodes)
+    envs[0] = "g"
+    run.log_env_steps("x", rewards, env=envs, rl_step=0, episode=episodes)
+    assert (columns(run)["value"], columns(run)["episode"]) == ([0, 1, 2, 3], [0, 0, 1, 1])
+    assert columns(run, env="g")["value"] == [3]
+
+
+@pytest.mark.parametrize("env", [[0, 1.0], [0, True], np.array([0.0, 1.0])])
+def test_what_equals_a_known_environment_is_still_checked(run, env):
+    run.log_env_steps("x", [1, 2], env=[0, 1], rl_step=0)
+    with raises(ValueError, "`env`"):
+        run.log_env_steps("x", [1, 2], env=env, rl_step=0)
+
+
+def test_a_vector_step_like_the_last_one_still_keeps_the_rules(run):
+    options = {"env": ["e", "f"], "episode": [1, 1]}
+    run.log_env_steps("x", [1, 2], rl_step=5, **options)
+    run.log_episodes("y", [1, 2], rl_step=5, **options)
+    with raises(ValueError, "duplicate"):
+        run.log_episodes("y", [1, 2], rl_step=5, **options)
+    run.log_env_steps("x", [3, 4], rl_step=5, **options)
+    with raises(ValueError, "RL step .* never to decrease"):
+        run.log_env_steps("x", [0, 0], rl_step=4, **options)
+    run.log_env_steps("z", [1, 2], env=["e", "e"], rl_step=0, episode=[0, 1])
+    with raises(ValueError, "got 0 after 1"):
+        run.log_env_steps("z", [0, 0], env=["e", "e"], rl_step=0, episode=[0, 1])
+    assert columns(run)["value"] == [1, 3]
