@@ -4,11 +4,13 @@ Run: python examples/metrana_replay.py outputs/resumable_run/run.db [--out outpu
 """
 
 import argparse
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 import metrana  # type: ignore[import-untyped]
 import numpy as np
+from metrana.migrate.names import build_name_map, sanitize_run_name  # type: ignore[import-untyped]
 
 from rri_metrics.logs import RLRun
 
@@ -16,7 +18,29 @@ NOWHERE = "http://127.0.0.1:0"  # offline, the client calls no server
 TYPES = {"stringValue": str, "intValue": int, "floatValue": float, "boolValue": bool}
 
 
-def replay_batch(series: dict[str, Any], batch: dict[str, Any]) -> None:
+class Names:
+    """Metrana refuses whitespace, brackets and more. Its own mapping keeps similar names apart."""
+
+    def __init__(self, run: RLRun) -> None:
+        series, envs = run.list_series(), run.environments()
+        words = {word for info in series for pair in info.labels.items() for word in pair}
+        paths = {path for env in envs for path in run.env_attributes(env)}
+        self.series = accepted({info.name for info in series})
+        self.words, self.paths = accepted(words), accepted(paths)
+        # An environment is also part of a URL, as a run's name is.
+        self.envs = {old: sanitize_run_name(new) for old, new in accepted(envs, 128).items()}
+        if len(set(self.envs.values())) < len(envs):
+            raise SystemExit(f"Metrana would take two environments for one: {self.envs}")
+
+
+def accepted(names: Iterable[str], max_bytes: int = 256) -> dict[str, str]:
+    mapping = build_name_map(list(names), max_bytes)
+    for old, new in mapping.changed.items():
+        print(f"{old!r} becomes {new!r}.")
+    return dict(mapping.names)
+
+
+def replay_batch(series: dict[str, Any], batch: dict[str, Any], names: Names) -> None:
     field, dtype = ("values", "float64") if "values" in batch else ("valuesF32", "float32")
     values = np.array(batch[field], dtype)
     if "minorSteps" in batch:
@@ -24,8 +48,9 @@ def replay_batch(series: dict[str, Any], batch: dict[str, Any]) -> None:
     else:
         minors = int(batch["firstMinorStep"]) + np.arange(len(values))
     times = np.array(batch.get("timestampsMillis") or [batch["timestampMillis"]] * len(values), int)
-    name, rl_step = series["metricName"], int(batch["rlStep"])
-    shared = {"env_id": series["environmentId"], "labels": series.get("labels"), "dtype": dtype}
+    name, rl_step = names.series[series["metricName"]], int(batch["rlStep"])
+    labels = {names.words[k]: names.words[v] for k, v in series.get("labels", {}).items()}
+    shared = {"env_id": names.envs[series["environmentId"]], "labels": labels, "dtype": dtype}
     if series["scale"] == "EPISODE":
         for value, episode, time in zip(values, minors.tolist(), times.tolist(), strict=True):
             metrana.log_rl_episode(name, value, rl_step, episode=episode, timestamp=time, **shared)
@@ -43,11 +68,12 @@ def replay_batch(series: dict[str, Any], batch: dict[str, Any]) -> None:
 
 
 def replay(run: RLRun) -> None:
+    names = Names(run)
     for message in run.export():
         for update in message.get("envAttrUpdates", []):
-            env, episode = update["environmentId"], update.get("episode")
+            env, episode = names.envs[update["environmentId"]], update.get("episode")
             attributes = {
-                attribute["path"]: kind(attribute[field])
+                names.paths[attribute["path"]]: kind(attribute[field])
                 for attribute in update["attributes"]
                 for field, kind in TYPES.items()
                 if field in attribute
@@ -55,11 +81,12 @@ def replay(run: RLRun) -> None:
             metrana.log_env_attributes(env, attributes, None if episode is None else int(episode))
         for series in message.get("rlSeries", []):
             for batch in series["rlStepBatches"]:
-                replay_batch(series, batch)
+                replay_batch(series, batch, names)
     for info in run.list_series():
         if info.scale == "ML_STEP":  # these are not part of the messages
             logs = run.series(info.name)
-            metrana.log(info.name, logs[info.name], step=logs.rl_step[info.name], dtype="float64")
+            steps = logs.rl_step[info.name]
+            metrana.log(names.series[info.name], logs[info.name], step=steps, dtype="float64")
 
 
 def main() -> None:
@@ -69,11 +96,11 @@ def main() -> None:
     args = parser.parse_args()
     if not args.run.is_file():
         parser.error(f"{args.run} does not exist; examples/resumable_run.py makes a run.")
-    with RLRun(args.run) as run:
+    with RLRun(args.run, read_only=True) as run:
         metrana.init(
             "local",
             "rri-metrics",
-            args.run.stem,
+            sanitize_run_name(args.run.stem),
             init_mode="offline",
             disk=args.out,
             api_key="unused",

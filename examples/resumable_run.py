@@ -1,4 +1,4 @@
-"""Log a vector environment to one file, get killed, resume on that file, and plot an episode.
+"""Log a vector environment, get killed, resume from a checkpoint, and plot an episode.
 
 Run: python examples/resumable_run.py [--out outputs/resumable_run]
 """
@@ -17,21 +17,25 @@ from rri_metrics import EpisodeTracker
 from rri_metrics.logs import RLRun
 
 TIME_LIMITS = [60, 75, 90, 105]
-NAMES = np.array([f"pendulum-{limit}" for limit in TIME_LIMITS])
+NAMES = np.array([f"0-{env}" for env in range(len(TIME_LIMITS))])  # as `log_finished` names them
 STEPS_PER_UPDATE = 32
+UPDATES_PER_CHECKPOINT = 4
 
 
 def after(last: int | None) -> int:
     return 0 if last is None else last + 1
 
 
-def collect(path: Path, updates: int) -> None:
-    """Play random actions for `updates` more RL steps, from wherever the run stands."""
+def collect(folder: Path, updates: int) -> None:
+    """Play random actions for `updates` more RL steps, from the checkpoint if there is one."""
     makers = [partial(gym.make, "Pendulum-v1", max_episode_steps=limit) for limit in TIME_LIMITS]
     envs = gym.vector.SyncVectorEnv(makers)
-    with RLRun(path) as run:
-        start = after(run.latest().rl_step)
-        # An episode that a crash cut short keeps its steps, and gets no return.
+    checkpoint, start = folder / "checkpoint.txt", 0
+    with RLRun(folder / "run.db") as run:
+        if checkpoint.exists():
+            start = int(checkpoint.read_text()) + 1
+            run.rewind(start - 1)
+        # An episode that the checkpoint cut short keeps its steps, and gets no return.
         first_episodes = [after(run.latest(name).episode) for name in NAMES]
         tracker = EpisodeTracker(
             len(NAMES), autoreset=envs.metadata["autoreset_mode"], first_episode=first_episodes
@@ -61,24 +65,23 @@ def collect(path: Path, updates: int) -> None:
                     episode=tracker.episode.numpy()[playing],
                 )
                 done = tracker.update(rewards, terminated, truncated)
-                run.log_episodes(
-                    "return",
-                    done.episode_return,
-                    env=NAMES[done.env.numpy()],
-                    rl_step=rl_step,
-                    episode=done.episode,
-                )
+                run.log_finished(done, rl_step=rl_step)
                 for env, episode in zip(done.env.tolist(), done.episode.tolist(), strict=True):
                     begin_episode(env, episode + 1)
             run.flush()
+            if rl_step % UPDATES_PER_CHECKPOINT == 0:  # a real one would hold the policy too
+                draft = checkpoint.with_suffix(".tmp")
+                draft.write_text(str(rl_step))
+                draft.replace(checkpoint)
     envs.close()
 
 
-def collect_until_killed(path: Path, updates: int) -> None:
+def collect_until_killed(folder: Path, updates: int) -> None:
     """Watch a collector through the file, and kill it once it has made `updates` RL steps."""
-    with RLRun(path) as run:
+    with RLRun(folder / "run.db") as run:
         goal = after(run.latest().rl_step) + updates
-        collector = multiprocessing.get_context("spawn").Process(target=collect, args=(path, 10**4))
+        context = multiprocessing.get_context("spawn")
+        collector = context.Process(target=collect, args=(folder, 10**4))
         collector.start()
         try:
             while after(run.latest().rl_step) < goal:
@@ -98,7 +101,7 @@ def plot_last_episode(run: RLRun, env: str, path: Path) -> None:
     figure, axes = plt.subplots(figsize=(6, 3), layout="constrained")
     axes.plot(logs.env_step["reward"], logs["reward"])
     axes.set(xlabel="environment step", ylabel="reward")
-    axes.set_title(f"{env}, episode {episode}, gravity {gravity}")
+    axes.set_title(f"Pendulum {env}, episode {episode}, gravity {gravity}")
     figure.savefig(path)
     plt.close(figure)
 
@@ -107,10 +110,11 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--out", type=Path, default=Path("outputs/resumable_run"))
     out = parser.parse_args().out
-    collect_until_killed(out / "run.db", updates=10)
-    collect(out / "run.db", updates=10)
-    with RLRun(out / "run.db") as run:
-        print(f"Resumed, and went on to RL step {run.latest().rl_step}.")
+    collect_until_killed(out, updates=11)
+    print(f"Its last checkpoint is of RL step {(out / 'checkpoint.txt').read_text()}.")
+    collect(out, updates=10)
+    with RLRun(out / "run.db", read_only=True) as run:
+        print(f"Resumed from there, and went on to RL step {run.latest().rl_step}.")
         plot_last_episode(run, NAMES[-1], out / "episode.png")
     print(f"Wrote {out / 'run.db'} and {out / 'episode.png'}.")
 
