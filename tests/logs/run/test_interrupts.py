@@ -14,7 +14,7 @@ import pytest
 import rri_metrics.logs
 from rri_metrics import EpisodeTracker
 from rri_metrics.logs import RLRun
-from rri_metrics.logs._run import queue
+from rri_metrics.logs._run import queue, store
 from tests.logs.run.test_durability import started
 from tests.logs.run.test_messages import batch, message
 
@@ -154,6 +154,7 @@ def call_from_a_handler(folder):
 
 def report(pipe, trials, folder):
     queue._MAX_POINTS, queue._POINTS_PER_SERIES = 20, 0
+    store._UPDATE_SECONDS = store._POINT_SECONDS = 3600  # so that a slow trial takes the same path
     try:
         pipe.send(trials(folder))
     except BaseException:
