@@ -46,6 +46,7 @@ def log_floats(make: Callable[[], Any], calls: int, agent: str | None) -> None:
     else:
         for _ in range(calls):
             metrics.log("x", 0.5, agent)
+    getattr(metrics, "compute", list)()  # so that queued work is timed too
 
 
 def repeat(calls: int, call: Callable[[], object], finish: Callable[[], object]) -> None:
@@ -95,12 +96,31 @@ def memory_rows() -> Iterator[list[str]]:
         yield [f"{calls:,}", f"{peak_megabytes():.0f} MB"]
 
 
+def many_names(kind: str, count: int) -> None:
+    names = [f"name_{index}" for index in range(count)]
+    if kind == "agents":
+        metrics: Any = MultiAgentMetrics(names)
+        metrics.update({agent: {"loss": 1.0, "entropy": 1.0} for agent in names})
+    else:
+        metrics = AgentMetrics()
+        for name in names * 10:
+            metrics.log(name, 1.0)
+    metrics.compute()
+
+
+def scaling_rows() -> Iterator[list[str]]:
+    for kind in ("names", "agents"):
+        small, large = best_times(*(partial(many_names, kind, n) for n in (1600, 16_000)), rounds=2)
+        yield [kind, duration(small), duration(large), f"{large / small:.1f}x"]
+
+
 def main() -> None:
     torch.set_num_threads(1)
     print_table("Peak memory of the process", ["`log` calls", "memory"], memory_rows())
     print_table(
         "Agent metrics, per call", ["call", "peer", "peer's", "ours", "speed"], speed_rows()
     )
+    print_table("Logging and compute()", ["many", "1,600", "16,000", "cost"], scaling_rows())
 
 
 if __name__ == "__main__":

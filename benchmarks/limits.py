@@ -76,6 +76,16 @@ LOADS: dict[str, Callable[[int], tuple[Metric, list[Any], dict[str, Any]]]] = {
         [*torch.rand(2, 4096, 256 * scale)],
         {},
     ),
+    "`SelectionMetrics`, 4,096 x 256": lambda scale: (
+        rm.SelectionMetrics(),
+        [torch.randint(256, [4096]), gains := torch.rand(4096, 256 * scale), None, gains],
+        {},
+    ),
+    "`PathMetrics`, 4,096 x 100": lambda scale: (
+        rm.PathMetrics(),
+        [torch.rand(4096, 100 * scale + 1, 3)],
+        {},
+    ),
     "`CurveMetrics`, 4,096 x 100": lambda scale: (
         rm.CurveMetrics(100 * scale),
         [torch.rand(4096, 100 * scale + 1)],
@@ -117,8 +127,8 @@ def sent_bytes(load: str) -> int:
 
 def rows() -> Iterator[list[str]]:
     context = multiprocessing.get_context("spawn")
-    with ProcessPoolExecutor(1, context, max_tasks_per_child=1) as pool:
-        for load in LOADS:
+    for load in LOADS:
+        with ProcessPoolExecutor(1, context) as pool:
             sent = sent_bytes(load)
             sync = [f"{sent / 1e3:,.1f} kB", f"{sent * RANKS / 1e6:,.0f} MB"]
             yield [load, *pool.submit(stressed, load).result(timeout=600), *sync]

@@ -15,7 +15,15 @@ from benchmarks.measure import best_times, duration, peak_megabytes, print_table
 from rri_metrics import SelectedRolloutMetrics
 
 GAMMA = 0.99
-EPOCHS = {(32, 8): 2000, (256, 32): 1000, (4096, 64): 100, (65536, 128): 4}  # B, H: batches
+# B, the horizons that the batches take in turn, and the number of batches.
+EPOCHS = [
+    (32, [8], 2000),
+    (256, [32], 1000),
+    (4096, [64], 100),
+    (65536, [128], 4),
+    (32, range(1, 17), 2000),
+    (256, range(17, 49), 1000),
+]
 
 
 class StockRolloutMetrics(Metric):
@@ -77,15 +85,18 @@ def epoch(metric: Metric, call: str, data: list[list[Tensor]], batches: int) -> 
 
 
 def epoch_rows(call: str, device: str) -> Iterator[list[str]]:
-    for (rows, horizon), batches in EPOCHS.items():
+    for rows, horizons, batches in EPOCHS:
         batches = batches if device == "cpu" else max(batches, 200)
         batches = batches if call == "update" else min(batches, 200)
-        data = [make_batch(rows, horizon, device) for _ in range(4)]
+        data = [
+            make_batch(rows, x, device) for x in horizons for _ in range(4 // len(horizons) or 1)
+        ]
         metrics = StockRolloutMetrics(GAMMA).to(device), SelectedRolloutMetrics(GAMMA).to(device)
         runs = [partial(epoch, metric, call, data, batches) for metric in metrics]
         torch.testing.assert_close(runs[0](), runs[1](), rtol=1e-3, atol=0)
         stock, ours = best_times(*runs)
         times = [duration(stock / batches), duration(ours / batches)]
+        horizon = horizons[0] if len(horizons) == 1 else f"{horizons[0]} to {horizons[-1]}"
         yield [f"{rows} x {horizon}", *times, f"{stock / ours:.1f}x"]
 
 

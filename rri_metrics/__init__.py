@@ -3,18 +3,24 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
+__version__ = "0.2.0"
+
 if TYPE_CHECKING:
     from rri_metrics.functional import DEFAULT_RRI_EPSILON
     from rri_metrics.metrics._agent_base import BaseMetrics
     from rri_metrics.metrics._agents import AgentMetrics, MultiAgentMetrics
     from rri_metrics.metrics._collector import CollectorMetrics
-    from rri_metrics.metrics._curves import CurveMetrics
-    from rri_metrics.metrics._distribution import Distribution
-    from rri_metrics.metrics._episodes import EpisodeMetrics, EpisodeTracker
+    from rri_metrics.metrics._curves import Curve, CurveMetrics
+    from rri_metrics.metrics._distribution import Distribution, Histogram
+    from rri_metrics.metrics._episodes import EpisodeMetrics
+    from rri_metrics.metrics._paths import PathMetrics
     from rri_metrics.metrics._ranking import CandidateRankingMetrics
     from rri_metrics.metrics._rollouts import SelectedRolloutMetrics
+    from rri_metrics.metrics._samples import SampleMetrics
     from rri_metrics.metrics._scalars import ScalarMetrics
+    from rri_metrics.metrics._selection import SelectionMetrics
     from rri_metrics.metrics._table import ScoreTable
+    from rri_metrics.metrics._tracker import Episodes, EpisodeTracker
 
 __all__ = [
     "DEFAULT_RRI_EPSILON",
@@ -22,14 +28,20 @@ __all__ = [
     "BaseMetrics",
     "CandidateRankingMetrics",
     "CollectorMetrics",
+    "Curve",
     "CurveMetrics",
     "Distribution",
     "EpisodeMetrics",
     "EpisodeTracker",
+    "Episodes",
+    "Histogram",
     "MultiAgentMetrics",
+    "PathMetrics",
+    "SampleMetrics",
     "ScalarMetrics",
     "ScoreTable",
     "SelectedRolloutMetrics",
+    "SelectionMetrics",
 ]
 
 # Resolved on first use, so that the command line starts without torch.
@@ -39,16 +51,22 @@ _HOMES = {
     "BaseMetrics": "metrics._agent_base",
     "CandidateRankingMetrics": "metrics._ranking",
     "CollectorMetrics": "metrics._collector",
+    "Curve": "metrics._curves",
     "CurveMetrics": "metrics._curves",
     "Distribution": "metrics._distribution",
     "EpisodeMetrics": "metrics._episodes",
-    "EpisodeTracker": "metrics._episodes",
+    "EpisodeTracker": "metrics._tracker",
+    "Episodes": "metrics._tracker",
+    "Histogram": "metrics._distribution",
     "MultiAgentMetrics": "metrics._agents",
+    "PathMetrics": "metrics._paths",
+    "SampleMetrics": "metrics._samples",
     "ScalarMetrics": "metrics._scalars",
     "ScoreTable": "metrics._table",
     "SelectedRolloutMetrics": "metrics._rollouts",
+    "SelectionMetrics": "metrics._selection",
 }
-_SUBMODULES = ("compare", "functional", "geometry", "logs", "torchmetrics_multi")
+_SUBMODULES = ("compare", "functional", "geometry", "integrations", "logs", "torchmetrics_multi")
 
 if not TYPE_CHECKING:  # or type checkers would accept any name
 

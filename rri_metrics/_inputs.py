@@ -1,28 +1,32 @@
 """Turn users' arguments into tensors, or say what is wrong with them."""
 
+from collections import deque
 from collections.abc import Mapping, Sequence
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar, cast
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch._subclasses.fake_tensor import is_fake
 
 TensorLike: TypeAlias = Tensor | np.ndarray | np.generic | float | Sequence[Any]
 Array: TypeAlias = Tensor | np.ndarray
 
 _READY = frozenset({torch.float32, torch.float64, torch.int64, torch.int32, torch.bool})
 _READY_ARRAYS = frozenset(map(np.dtype, ("float32", "float64", "int64", "bool")))
+_SEQUENCES = (list, tuple, deque)
+_ArrayT = TypeVar("_ArrayT", bound=Array)
 
 
 def as_tensor(name: str, value: object) -> Tensor:
     """`value` as a real tensor, which may share its memory. Python floats keep all 64 bits."""
     if isinstance(value, Tensor):
-        if value.is_complex() or value.layout is not torch.strided:
-            raise ValueError(f"Expected `{name}` to be real and dense, got {value.type()}.")
-        return value
-    if not isinstance(value, list | tuple) or not _holds_tensors(value):
+        if value.is_complex() or value.layout is not torch.strided or value.is_nested:
+            kind = "a nested tensor" if value.is_nested else value.type()
+            raise ValueError(f"Expected `{name}` to be real and dense, got {kind}.")
+        return value if type(value) is Tensor else _plain(name, value)
+    if not isinstance(value, _SEQUENCES) or not _needs_care(value):
         return torch.from_numpy(as_array(name, value))
-    # NumPy would drop their gradients and wait for their device.
     parts = [as_tensor(name, part) for part in value]
     if any(part.shape != parts[0].shape for part in parts):
         raise ValueError(f"Expected the items of `{name}` to have one shape, got several.")
@@ -31,12 +35,43 @@ def as_tensor(name: str, value: object) -> Tensor:
         return torch.stack(of_one_dtype([move(part, device) for part in parts]))
 
 
-def _holds_tensors(items: Sequence[Any]) -> bool:
+def _needs_care(items: Sequence[Any]) -> bool:
+    """NumPy would drop gradients and masks, and wait for a device."""
     types = set(map(type, items))
-    if any(issubclass(own, Tensor) for own in types):
+    if any(issubclass(own, Tensor | np.ma.MaskedArray) for own in types):
         return True
-    nested = types & {list, tuple}
-    return bool(nested) and any(_holds_tensors(item) for item in items if type(item) in nested)
+    nested = {own for own in types if issubclass(own, _SEQUENCES)}
+    return bool(nested) and any(_needs_care(item) for item in items if type(item) in nested)
+
+
+def _plain(name: str, tensor: Any) -> Tensor:
+    """The values of a tensor subclass, with their gradients."""
+    if torch.compiler.is_dynamo_compiling() or is_fake(tensor):  # being traced, so without values
+        return cast(Tensor, tensor)
+    if isinstance(tensor, torch.masked.MaskedTensor):
+        raise _masked(name)
+    if hasattr(tensor, "full_tensor"):  # a DTensor, whose module is slow to import
+        placements = zip(tensor.placements, tensor.device_mesh.shape, strict=True)
+        if not all(ranks == 1 or own.is_replicate() for own, ranks in placements):
+            raise ValueError(
+                f"Expected `{name}` to be whole on this rank, got a DTensor placed as "
+                f"{tensor.placements}; call `full_tensor()` on every rank first."
+            )
+        return as_tensor(name, tensor.to_local())
+    if not torch._C._dispatch_keys(tensor).has(torch._C.DispatchKey.Python):
+        return cast(Tensor, tensor.as_subclass(Tensor))
+    # It wraps other tensors, and only its own `copy_` knows how to read them.
+    plain = torch.empty(tensor.shape, dtype=tensor.dtype, device=tensor.device)
+    try:
+        plain.copy_(tensor)
+    except (RuntimeError, TypeError, AssertionError) as error:
+        message = f"Expected `{name}` to be a plain tensor, got a {type(tensor).__name__}."
+        raise ValueError(message) from error
+    return plain
+
+
+def _masked(name: str) -> ValueError:
+    return ValueError(f"Expected `{name}` to be a plain array, got a masked one; fill it first.")
 
 
 def of_one_dtype(tensors: list[Tensor]) -> list[Tensor]:
@@ -45,13 +80,18 @@ def of_one_dtype(tensors: list[Tensor]) -> list[Tensor]:
     if len(dtypes) == 1:
         return tensors
     needs_float = any(dtype.is_floating_point or dtype is torch.uint64 for dtype in dtypes)
-    return [tensor.to(torch.float64 if needs_float else torch.int64) for tensor in tensors]
+    return [widen(tensor) if needs_float else tensor.long() for tensor in tensors]
+
+
+def widen(values: Tensor) -> Tensor:
+    """`values` in the precision of all our arithmetic: float64, which only MPS lacks."""
+    return values.float() if values.is_mps else values.double()
 
 
 def as_array(name: str, value: object) -> np.ndarray:
     """`value`, which is no tensor, as a real array that torch can wrap. It may share memory."""
     if isinstance(value, np.ma.MaskedArray):
-        raise ValueError(f"Expected `{name}` to be a plain array, got a masked one; fill it first.")
+        raise _masked(name)
     try:
         array = np.asarray(value)
     except (TypeError, ValueError) as error:
@@ -70,7 +110,12 @@ def as_array(name: str, value: object) -> np.ndarray:
 
 def as_operand(name: str, value: object) -> Tensor:
     """`as_tensor`, with half precision and the small and unsigned integers widened."""
-    if isinstance(value, Tensor) and value.dtype in _READY and value.layout is torch.strided:
+    if (
+        type(value) is Tensor
+        and value.dtype in _READY
+        and value.layout is torch.strided
+        and not value.is_nested
+    ):
         return value
     tensor = as_tensor(name, value)
     if tensor.dtype in _READY:
@@ -78,7 +123,7 @@ def as_operand(name: str, value: object) -> Tensor:
     if tensor.is_floating_point():
         return tensor.float()
     if tensor.dtype is torch.uint64 and not (tensor.is_cpu and tensor.long().ge(0).all()):
-        return tensor.double()
+        return widen(tensor)
     return tensor.long()
 
 
@@ -96,7 +141,15 @@ def as_mask(value: object, shape: tuple[int, ...], like: str) -> Tensor | None:
     mask = as_operand("valid_mask", value)
     if mask.shape != shape:
         raise wrong_shape("valid_mask", f"{list(shape)}, like {like}", mask)
-    return mask if mask.dtype is torch.bool else mask != 0
+    return as_flags(mask)
+
+
+def as_flags(values: _ArrayT) -> _ArrayT:
+    """True where nonzero. NaN is false."""
+    if values.dtype == (torch.bool if isinstance(values, Tensor) else bool):
+        return values
+    numbers: Any = values
+    return cast(_ArrayT, (numbers != 0) & (numbers == numbers))
 
 
 def python_scalar(value: Any) -> Any:
@@ -107,9 +160,11 @@ def python_scalar(value: Any) -> Any:
 
 def named_items(name: str, value: object) -> list[tuple[str, Any]]:
     """The items of a mapping with names as keys."""
-    if not isinstance(value, Mapping) or not all(isinstance(key, str) for key in value):
+    # Iterating over a TensorDict gives its rows, not its keys.
+    items = list(value.items()) if isinstance(value, Mapping) else None
+    if items is None or not all(isinstance(key, str) for key, _ in items):
         raise ValueError(f"Expected `{name}` to map names to values, got {value!r:.80}.")
-    return list(value.items())
+    return items
 
 
 def wrong_shape(name: str, expected: str, got: Array) -> ValueError:
@@ -120,5 +175,7 @@ def move(tensor: Tensor, device: torch.device) -> Tensor:
     """`tensor` on `device`, without waiting for an accelerator where that is safe."""
     if tensor.device == device:
         return tensor
+    if device.type == "mps":  # which lacks float64, and reads its source after the call
+        return (tensor.float() if tensor.dtype is torch.float64 else tensor).to(device)
     # A copy from pinned memory would still be reading it after we return.
     return tensor.to(device, non_blocking=tensor.is_cpu and not tensor.is_pinned())

@@ -9,9 +9,17 @@ os.environ.update(
     ),
 )
 
+import jaxtyping
 import torch
 from hypothesis import HealthCheck, settings
 
+
+def jaxtyped_unless_nested(*, typechecker, jaxtyped=jaxtyping.jaxtyped):
+    """The hook would compile a checker each time a nested function is defined: 10 ms a call."""
+    return lambda x: x if "<locals>" in x.__qualname__ else jaxtyped(x, typechecker=typechecker)
+
+
+jaxtyping.jaxtyped = jaxtyped_unless_nested
 torch.set_num_threads(1)
 settings.register_profile(
     "quick",

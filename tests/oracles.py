@@ -39,40 +39,103 @@ def rollout_means(batches, **options):
     return {key: finite_mean(row[i] for row in rows) for i, key in enumerate(keys)}
 
 
-class Episodes:
-    """`done` holds (env, number, return, discounted return, length, truncated)."""
+REDUCE = {
+    "sum": sum,
+    "mean": lambda values: mean(values) if values else None,
+    "last": lambda values: values[-1] if values else None,
+    "max": lambda values: np.max(values) if values else None,
+    "min": lambda values: np.min(values) if values else None,
+    "any": lambda values: float(any(x != 0 and not math.isnan(x) for x in values)),
+}
 
-    def __init__(self, envs, autoreset, gamma):
-        self.skips, self.gamma = autoreset == "next_step", gamma
-        self.rewards = [[] for _ in range(envs)]
+
+class Episodes:
+    """`done` holds (env, number, return, discounted return, length, truncated, *extras).
+
+    An extra is None for an episode that has none.
+    """
+
+    def __init__(self, envs, autoreset, gamma, extras=None):
+        self.autoreset, self.gamma, self.extras = autoreset, gamma, extras or {}
+        self.steps = [[] for _ in range(envs)]
         self.skipping = [False] * envs
         self.numbers = [0] * envs
         self.done = []
 
-    def update(self, rewards, terminated, truncated):
-        for step in zip(rewards.tolist(), terminated.tolist(), truncated.tolist(), strict=True):
-            for env, (reward, ended, cut) in enumerate(zip(*step, strict=True)):
-                if self.skipping[env]:
-                    self.skipping[env] = False
-                    continue
-                own = self.rewards[env]
-                own.append(reward)
-                if ended or cut:
-                    discounted = sum(self.gamma**t * r for t, r in enumerate(own))
-                    row = (env, self.numbers[env], sum(own), discounted, len(own), not ended)
-                    self.done.append(row)
-                    self.numbers[env] += 1
-                    self.rewards[env], self.skipping[env] = [], self.skips
+    def update(self, rewards, terminated, truncated, valid_mask=None, extras=None):
+        for t, env in itertools.product(*map(range, terminated.shape)):
+            if self.skipping[env]:
+                self.skipping[env] = self.autoreset == "never"
+                continue
+            masked = valid_mask is not None and not valid_mask[t, env]
+            step = {"reward": 0.0 if masked else rewards[t, env].item()}
+            for name in self.extras:
+                values, mask = extras[name] if type(extras[name]) is tuple else (extras[name], None)
+                if mask is None or mask[t, env]:
+                    step[name] = float(values[t, env].item())
+            self.steps[env].append(step)
+            if terminated[t, env] or truncated[t, env]:
+                self.end(env, not terminated[t, env])
+
+    def end(self, env, cut):
+        steps = self.steps[env]
+        own = [step["reward"] for step in steps]
+        discounted = sum(self.gamma**t * r for t, r in enumerate(own))
+        extras = [REDUCE[how]([x[k] for x in steps if k in x]) for k, how in self.extras.items()]
+        self.done.append((env, self.numbers[env], sum(own), discounted, len(own), cut, *extras))
+        self.numbers[env] += 1
+        self.steps[env], self.skipping[env] = [], self.autoreset in ("next_step", "never")
 
     def restart(self, mask):
         for env in np.flatnonzero(mask):
-            self.rewards[env], self.skipping[env] = [], False
+            self.steps[env], self.skipping[env] = [], False
 
 
-def episode_means(done):
-    keys = ["return", "discounted_return", "length", "truncation_rate"]
-    means = {key: finite_mean(row[i] for row in done) for i, key in enumerate(keys, start=2)}
-    return means | {"episodes": len(done)}
+def episode_means(done, extras=(), window=None, groups=None):
+    keys = ["return", "discounted_return", "length", "truncation_rate", *extras]
+    newest = slice(-window if window else None, None)
+    if groups is None:
+        columns = {key: [row[i] for row in done[newest]] for i, key in enumerate(keys, start=2)}
+        means = {key: finite_mean(x for x in own if x is not None) for key, own in columns.items()}
+        return means | {"episodes": len(done[newest])}
+    kept = {group: [x for x in done if groups[x[0]] == group][newest] for group in groups}
+    each = {group: episode_means(rows, extras) for group, rows in kept.items()}
+    result = episode_means([row for rows in kept.values() for row in rows], extras)
+    result |= {f"{group}/{key}": x for group, own in each.items() for key, x in own.items()}
+    over = {key: finite_mean(own[key] for own in each.values()) for key in keys}
+    return result | {f"mean_over_groups/{key}": x for key, x in over.items()}
+
+
+def selection_means(batches):
+    names = ["regret", "rank", "percentile", "invalid_choice_rate", "valid_candidate_rate"]
+    samples = {key: [] for key in [*names, "entropy"]}
+    for batch in batches:
+        for chosen, gains, mask, weights in zip(*(x.tolist() for x in batch), strict=True):
+            valid = [k for k, gain in enumerate(gains) if mask[k] and math.isfinite(gain)]
+            samples["invalid_choice_rate"].append(chosen not in valid)
+            samples["valid_candidate_rate"].append(len(valid) / len(gains))
+            if any(weights[k] for k in valid):
+                samples["entropy"].append(scipy.stats.entropy([weights[k] for k in valid]))
+            if chosen in valid:
+                rank = 1 + sum(gains[k] > gains[chosen] for k in valid)
+                samples["regret"].append(max(gains[k] for k in valid) - gains[chosen])
+                samples["rank"].append(rank)
+                samples["percentile"].append(1 - (rank - 1) / (len(valid) - 1 or math.inf))
+    return {key: mean(own) for key, own in samples.items()}
+
+
+def path_means(batches):
+    paths = [
+        [
+            point
+            for point, valid in zip(path, mask, strict=True)
+            if valid and np.isfinite(point).all()
+        ]
+        for batch in batches
+        for path, mask in zip(*(x.tolist() for x in batch), strict=True)
+    ]
+    moves = [[0.0, *itertools.starmap(math.dist, itertools.pairwise(x))] for x in paths if x]
+    return {"path_length": mean(map(sum, moves)), "longest_move": mean(map(max, moves))}
 
 
 def ranking_means(batches, top_k):

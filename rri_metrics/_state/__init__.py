@@ -1,25 +1,56 @@
-"""How state is held: the base Metric, mergeable accumulators, staging, packing and sync."""
+"""How state is held, and where each promise about it is kept.
+
+| file | keeps |
+| --- | --- |
+| `accumulator`, `moments`, `counts`, `windows`, `recent`, `rows`, `bundles` | any split gives the same result |
+| `store` | a call counts once or not at all, whatever interrupts it |
+| `queue` | small batches are cheap, inputs are copied, and memory is bounded |
+| `views` | reading all ranks or one batch changes nothing |
+| `sync` | one collective, and an error on all ranks in place of a hang |
+| `config` | different options never mix |
+| `checkpoint`, `packing` | what a release stored loads exactly |
+| `devices` | CUDA's streams and graphs, MPS and `meta` |
+| `tracing` | `torch.compile` and `torch.export` around the caller |
+| `adapter` | TorchMetrics' interface, and a model that owns a metric |
+| `metric`, `means` | the bases that metrics are written on |
+"""  # noqa: E501
 
 from rri_metrics._state.accumulator import Bundle
-from rri_metrics._state.base import MergeableMetric, MomentsMetric, eager, ignores_samples, synced
+from rri_metrics._state.bundles import Collected, Sketch, Tracked
 from rri_metrics._state.config import different
 from rri_metrics._state.counts import Counts
+from rri_metrics._state.means import MomentsMetric
+from rri_metrics._state.metric import MergeableMetric
 from rri_metrics._state.moments import Moments, key_name
+from rri_metrics._state.queue import Lane
+from rri_metrics._state.recent import Recent
 from rri_metrics._state.rows import Block, Rows
+from rri_metrics._state.store import Snapshot, at
+from rri_metrics._state.tracing import eager, never_compiled_alone, writes
+from rri_metrics._state.views import ignores_samples, synced
 from rri_metrics._state.windows import Windows
 
 __all__ = [
     "Block",
     "Bundle",
+    "Collected",
     "Counts",
+    "Lane",
     "MergeableMetric",
     "Moments",
     "MomentsMetric",
+    "Recent",
     "Rows",
+    "Sketch",
+    "Snapshot",
+    "Tracked",
     "Windows",
+    "at",
     "different",
     "eager",
     "ignores_samples",
     "key_name",
+    "never_compiled_alone",
     "synced",
+    "writes",
 ]

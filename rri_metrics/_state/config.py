@@ -1,10 +1,9 @@
 """What a state means. States of different configurations never mix."""
 
 import inspect
+import json
 from collections.abc import Mapping
 from typing import Any
-
-from rri_metrics._state.packing import as_tuples
 
 
 def check_config(cls: type, own: Mapping[str, Any], theirs: Mapping[str, Any], source: str) -> None:
@@ -17,7 +16,7 @@ def check_config(cls: type, own: Mapping[str, Any], theirs: Mapping[str, Any], s
             side["options"][name] if name in side["options"] else _default(cls, name)
             for side in (own, theirs)
         )
-        if as_tuples(here) != as_tuples(there):
+        if here != there and _as_stored(here) != _as_stored(there):
             raise different(name, here, there, source)
 
 
@@ -26,6 +25,10 @@ def different(option: str, here: object, there: object, source: str) -> ValueErr
         f"States of different configurations cannot mix: `{option}` is {here!r} here, "
         f"but {there!r} in {source}."
     )
+
+
+def _as_stored(option: object) -> object:
+    return json.loads(json.dumps(option, default=repr))
 
 
 def _default(cls: type, option: str) -> object:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import torch
-from jaxtyping import Bool, Float64, Shaped
+from jaxtyping import Bool, Float64, Int64, Shaped
 from torch import Tensor
 
 from rri_metrics._inputs import move
@@ -47,18 +47,23 @@ class Moments(Accumulator):
     def of(
         cls,
         keys: Iterable[Key],
-        samples: Shaped[Tensor, "keys samples"] | Sequence[Shaped[Tensor, "samples"]],
-        mask: Bool[Tensor, "*#keys samples"] | None = None,
+        samples: Shaped[Tensor, "rows samples"] | Sequence[Shaped[Tensor, "samples"]],
+        mask: Bool[Tensor, "*#rows samples"] | None = None,
+        group: Int64[Tensor, "samples"] | None = None,
     ) -> Self:
-        """The moments of each key's row of `samples`. The totals keep their gradients."""
+        """The moments of each key's row of `samples`. The totals keep their gradients.
+
+        With the `group` of each sample, `keys` has one key per row for each group in turn.
+        """
         if not isinstance(samples, Tensor):
             samples = torch.stack([row.double() for row in samples])
-        samples = samples.double()
+        keys, samples = tuple(keys), samples.double()
         if samples.shape[1] == 0:
             empty = cls.empty(keys, samples.device)  # with a graph, so that `backward` works
-            return cls(empty.keys, empty.table + samples.sum(1, keepdim=True))
+            return cls(keys, empty.table + samples.sum())
+        over = _Whole() if group is None else _ByGroup(group, len(keys) // len(samples))
         values = samples.detach()
-        if mask is None and can_look_at(values) and math.isfinite(values.sum()):
+        if mask is None and group is None and can_look_at(values) and math.isfinite(values.sum()):
             # Nothing to leave out, and `where` is slow on the CPU.
             finite = None
             nonfinite = nonfinite_total = values.new_zeros(len(values))
@@ -68,15 +73,16 @@ class Moments(Accumulator):
             others = ~finite
             if mask is not None:
                 finite, others = finite & mask, others & mask
-            size, nonfinite = finite.sum(1).double(), others.sum(1).double()
-            nonfinite_total = values.where(others, 0.0).sum(1)
+            size, nonfinite = over.reduced(finite).double(), over.reduced(others).double()
+            nonfinite_total = over.reduced(values.where(others, 0.0))
 
-        total = _kept(samples, finite, 0.0).sum(1)
-        squares = _kept(values - (total.detach() / size)[:, None], finite, 0.0).square_().sum(1)
-        low = _kept(values, finite, math.inf).amin(1)
-        high = _kept(values, finite, -math.inf).amax(1)
+        total = over.reduced(_kept(samples, finite, 0.0))
+        deviations = _kept(values - over.spread(total.detach() / size), finite, 0.0)
+        low = over.reduced(_kept(values, finite, math.inf), "amin")
+        high = over.reduced(_kept(values, finite, -math.inf), "amax")
+        squares = over.reduced(deviations.square_())
         columns = (size, total, squares, low, high, nonfinite, nonfinite_total)
-        return cls(tuple(keys), torch.stack(columns, 1))
+        return cls(keys, torch.stack(columns, 1))
 
     def merge(self, *others: Self) -> Self:
         parts = [part for part in (self, *others) if part.keys]
@@ -98,14 +104,15 @@ class Moments(Accumulator):
 
     def mean(self, *, finite_only: bool = True) -> Float64[Tensor, "keys"]:
         """NaN for a key without samples."""
-        if not finite_only:
-            total, count = self.sums()
-            return total / count
-        columns = self.columns
-        return columns.total / columns.size
+        total, count = self.sums(finite_only=finite_only)
+        return total / count
 
-    def sums(self) -> tuple[Float64[Tensor, "keys"], Float64[Tensor, "keys"]]:
-        """The sum and the number of all samples, finite or not."""
+    def sums(
+        self, *, finite_only: bool = False
+    ) -> tuple[Float64[Tensor, "keys"], Float64[Tensor, "keys"]]:
+        """The sum and the number of the samples."""
+        if finite_only:
+            return self.table[:, 1], self.table[:, 0]
         columns = self.columns
         return columns.total + columns.nonfinite_total, columns.size + columns.nonfinite
 
@@ -139,7 +146,7 @@ class Moments(Accumulator):
         """Equal, but for the order of the keys and the rounding that batching causes."""
         if set(self.keys) != set(other.keys):
             return False
-        own, theirs = self.table.cpu(), other.table.cpu()[[*map(other.keys.index, self.keys)]]
+        own, theirs = self.table.cpu(), other.table.cpu()[[other.position[k] for k in self.keys]]
         columns = Columns(*own.unbind(1))
         scale = torch.maximum(columns.low.abs(), columns.high.abs())
         total = (1e-13 * columns.size * scale).nan_to_num(0.0)
@@ -155,6 +162,33 @@ class Moments(Accumulator):
 def key_name(key: Key) -> str:
     """How a key appears in results."""
     return key if isinstance(key, str) else "/".join(key)
+
+
+class _Whole:
+    """Reduces `[rows, samples]` to one value per row."""
+
+    def reduced(self, values: Tensor, how: str = "sum") -> Tensor:
+        return values.sum(1) if how == "sum" else getattr(values, how)(1)
+
+    def spread(self, reduced: Tensor) -> Tensor:
+        return reduced[:, None]
+
+
+class _ByGroup(NamedTuple):
+    """Reduces `[rows, samples]` to one value per group and row, in time linear in both."""
+
+    group: Tensor
+    groups: int
+
+    def reduced(self, values: Tensor, how: str = "sum") -> Tensor:
+        by_sample = values.T.double()
+        nothing = {"sum": 0.0, "amin": math.inf, "amax": -math.inf}[how]
+        start = by_sample.new_full((self.groups, len(values)), nothing)
+        index = self.group[:, None].expand_as(by_sample)
+        return start.scatter_reduce(0, index, by_sample, how).flatten()
+
+    def spread(self, reduced: Tensor) -> Tensor:
+        return reduced.view(self.groups, -1)[self.group].T
 
 
 def _kept(values: Tensor, keep: Tensor | None, fill: float) -> Tensor:

@@ -8,8 +8,7 @@ import json
 import math
 import struct
 from collections.abc import Mapping
-from dataclasses import replace
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import torch
@@ -17,23 +16,19 @@ from jaxtyping import UInt8
 from torch import Tensor
 
 from rri_metrics._inputs import move
-from rri_metrics._state.accumulator import Accumulator
 
 VERSION = 1
 
 _PREFIX = struct.Struct("<4sQ")
 _MAGIC = b"RRIM"
 _DTYPES = {torch.float64: "<f8", torch.int64: "<i8", torch.bool: "|b1"}
-_A = TypeVar("_A", bound=Accumulator)
 
 
 def pack(content: Mapping[str, Any], device: torch.device) -> UInt8[Tensor, "bytes"]:
-    """Pack JSON data, accumulators and tensors. No value is read, so `device` is not waited for."""
+    """Pack JSON data and tensors. No value is read, so `device` is not waited for."""
     data: list[Tensor] = []
 
-    def encode(node: Any) -> Any:
-        if not isinstance(node, Tensor):
-            return vars(node)
+    def encode(node: Tensor) -> Any:
         if node.numel():
             flat = node.detach().clone(memory_format=torch.contiguous_format).view(-1)
             data.append(move(flat.view(torch.uint8), device))
@@ -47,7 +42,7 @@ def pack(content: Mapping[str, Any], device: torch.device) -> UInt8[Tensor, "byt
 
 
 def unpack(packed: object, source: str) -> dict[str, Any]:
-    """What `pack` got, on the CPU, with dicts in place of accumulators."""
+    """What `pack` got, on the CPU."""
     data = as_bytes(packed, source)
     offset = 0
 
@@ -74,19 +69,6 @@ def unpack(packed: object, source: str) -> dict[str, Any]:
     if magic != _MAGIC or offset != len(data):
         raise _not_a_state(source)
     return content
-
-
-def rebuild(like: _A, fields: Mapping[str, Any]) -> _A:
-    """An accumulator of the type of `like`, from its unpacked fields."""
-    return replace(
-        like,
-        **{
-            name: rebuild(part, fields[name])
-            if isinstance(part, Accumulator)
-            else as_tuples(fields[name])
-            for name, part in vars(like).items()
-        },
-    )
 
 
 def as_tuples(node: Any) -> Any:

@@ -30,6 +30,10 @@ class Rows(Accumulator):
     def merge(self, *others: Self) -> Self:
         return type(self)(tuple(chain(self.blocks, *(other.blocks for other in others))))
 
+    @property
+    def width(self) -> int:
+        return len(self.blocks)
+
     def trimmed(self) -> Self:
         """Join blocks of like size: few remain, and a row is copied only log n times."""
         stacks: dict[Any, list[Block]] = {}

@@ -1,4 +1,8 @@
-"""Give every rank the bytes of all ranks, in one collective if they fit a fixed frame."""
+"""The protocol between ranks: each sends one message, and all get the same result or an error.
+
+A message names the method that sends it, and holds a state or the error that prevented one. All
+messages travel in one collective if they fit a fixed frame, and otherwise in two.
+"""
 
 from collections.abc import Callable
 from typing import Any
@@ -8,12 +12,47 @@ import torch.distributed as dist
 from jaxtyping import UInt8
 from torch import Tensor
 
+from rri_metrics._state.packing import pack, unpack
+
 # The same for every metric, so that even ranks that disagree get far enough to say so.
 FRAME_BYTES = 4096
 _LENGTH_BYTES = 8
 
 
-def gather_bytes(
+def exchange(
+    method: str,
+    message: Callable[[], dict[str, Any]],
+    group: Any,
+    gather: Callable[..., Any] | None,
+    metric_device: torch.device,
+) -> list[dict[str, Any]]:
+    """All ranks' `message()` in rank order, with this rank's own tensors and their gradients."""
+    cpu = torch.device("cpu")
+    try:
+        own = {**message(), "method": method}
+        sent = pack(own, cpu)
+    except Exception as error:  # the other ranks are already waiting for this one
+        failure = pack({"error": f"{type(error).__name__}: {error}"}, cpu)
+        _gather_bytes(failure, group, gather, metric_device)
+        raise
+    received = _gather_bytes(sent, group, gather, metric_device)
+    messages = [unpack(packed, f"rank {rank}") for rank, packed in enumerate(received)]
+    for rank, theirs in enumerate(messages):
+        if "error" in theirs:
+            raise ValueError(f"The call failed on rank {rank}, with {theirs['error']}")
+        if theirs.get("method") != method:
+            raise ValueError(
+                f"This rank called `{method}` while rank {rank} called `{theirs.get('method')}`. "
+                "All ranks must call the synced methods of all metrics in the same order."
+            )
+    # A custom `gather` does not say which message is ours, but any with the same bytes will do.
+    for rank, packed in enumerate(received):
+        if torch.equal(packed, sent):
+            return [*messages[:rank], own, *messages[rank + 1 :]]
+    return messages
+
+
+def _gather_bytes(
     own: UInt8[Tensor, "bytes"],
     group: Any,
     gather: Callable[..., Any] | None,
@@ -22,7 +61,7 @@ def gather_bytes(
     """All ranks' CPU bytes in rank order. `gather` is the user's `dist_sync_fn`, if any."""
     device = _wire_device(group, metric_device)
 
-    def exchange(data: Tensor, size: int) -> Tensor:
+    def gathered(data: Tensor, size: int) -> Tensor:
         padded = torch.nn.functional.pad(data, (0, size - len(data))).to(device)
         if gather is not None:
             return torch.stack(list(gather(padded, group=group))).cpu()
@@ -32,15 +71,19 @@ def gather_bytes(
 
     length = torch.tensor([len(own)], device="cpu").view(torch.uint8)
     message = torch.cat([length, own])
-    messages = exchange(message[:FRAME_BYTES], FRAME_BYTES)
+    messages = gathered(message[:FRAME_BYTES], FRAME_BYTES)
     ends = (messages.view(torch.int64)[:, 0] + _LENGTH_BYTES).tolist()
     if max(ends) > FRAME_BYTES:
-        messages = exchange(message, max(ends))
+        messages = gathered(message, max(ends))
     return [messages[rank, _LENGTH_BYTES:end] for rank, end in enumerate(ends)]
 
 
 def global_rank() -> int:
     return dist.get_rank() if _has_group() else 0
+
+
+def world_size() -> int:
+    return dist.get_world_size() if _has_group() else 1
 
 
 def first_rank(group: Any) -> int:

@@ -30,12 +30,16 @@ class Windows(Accumulator):
         samples = samples.detach().double() if samples.is_floating_point() else samples.long()
         return cls(size, (key,), ((samples,) if len(samples) else (),))
 
+    @classmethod
+    def empty(cls, size: int, keys: tuple[Key, ...] = ()) -> Self:
+        return cls(size, keys, ((),) * len(keys))
+
     def merge(self, *others: Self) -> Self:
-        joined: dict[Key, tuple[Tensor, ...]] = {}
+        joined: dict[Key, list[Tensor]] = {}
         for part in (self, *others):
             for key, chunks in zip(part.keys, part.chunks, strict=True):
-                joined[key] = joined.get(key, ()) + chunks
-        return replace(self, keys=tuple(joined), chunks=tuple(joined.values()))
+                joined.setdefault(key, []).extend(chunks)
+        return replace(self, keys=tuple(joined), chunks=tuple(map(tuple, joined.values())))
 
     def trimmed(self) -> Self:
         # Waiting for twice the size keeps the copying per sample constant.
@@ -52,13 +56,10 @@ class Windows(Accumulator):
         return replace(self, chunks=tuple(map(self._cut, self.chunks)))
 
     def reported(self, samples: bool) -> Self:
-        return self.newest() if samples else self.emptied()
-
-    def emptied(self) -> Self:
-        return replace(self, chunks=((),) * len(self.keys))
+        return self.newest() if samples else self.empty(self.size, self.keys)
 
     def only(self, key: Key) -> Self:
-        return replace(self, keys=(key,), chunks=(self.chunks[self.keys.index(key)],))
+        return replace(self, keys=(key,), chunks=(self.chunks[self.position[key]],))
 
     def samples(self) -> dict[Key, Tensor]:
         """Copies of all samples, for the keys that have any."""

@@ -1,7 +1,10 @@
 """The formulas: tensors in, tensors out, no state."""
 
+from rri_metrics.functional._curves import StepsToReach, resample_curves, steps_to_reach
 from rri_metrics.functional._rollouts import (
     DEFAULT_RRI_EPSILON,
+    Rollouts,
+    RolloutSummary,
     discounted_return,
     endpoint_gain,
     endpoint_log_gain,
@@ -11,9 +14,14 @@ from rri_metrics.functional._rollouts import (
 
 __all__ = [
     "DEFAULT_RRI_EPSILON",
+    "RolloutSummary",
+    "Rollouts",
+    "StepsToReach",
     "discounted_return",
     "endpoint_gain",
     "endpoint_log_gain",
+    "resample_curves",
     "rollouts_from_errors",
+    "steps_to_reach",
     "summarize_rollouts",
 ]

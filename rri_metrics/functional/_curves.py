@@ -2,12 +2,14 @@
 
 import math
 from collections.abc import Callable
+from typing import NamedTuple
 
 import torch
-from jaxtyping import Bool, Float64
+from jaxtyping import Bool, Float, Int64
 from torch import Tensor
 
-from rri_metrics.functional._numerics import last_true
+from rri_metrics._inputs import TensorLike, as_operand, move, widen, wrong_shape
+from rri_metrics.functional._numerics import can_look_at, last_true, result_dtype
 
 # Each is a mean height, so that all three are on the scale of the values.
 AREAS: dict[str, Callable[[Tensor], Tensor]] = {
@@ -18,8 +20,94 @@ AREAS: dict[str, Callable[[Tensor], Tensor]] = {
 
 
 def hold_last(
-    values: Float64[Tensor, "batch points"], valid: Bool[Tensor, "batch points"]
-) -> Float64[Tensor, "batch points"]:
+    values: Float[Tensor, "batch points"], valid: Bool[Tensor, "batch points"]
+) -> Float[Tensor, "batch points"]:
     """The latest valid and finite value at each point, and NaN before the first."""
     latest = last_true(valid & values.isfinite(), 1)
     return values.gather(1, latest.clamp(min=0)).where(latest >= 0, math.nan)
+
+
+class StepsToReach(NamedTuple):
+    """For each curve, the first index at or past a target, and whether there is one."""
+
+    steps: Int64[Tensor, "*batch"]
+    reached: Bool[Tensor, "*batch"]
+
+
+def steps_to_reach(
+    values: TensorLike, target: TensorLike, *, higher_is_better: bool = True
+) -> StepsToReach:
+    """The first index at which each curve is at or past `target`.
+
+    A curve that never gets there counts as H + 1, because leaving it out would make the worst
+    policy look fastest. A non-finite value reaches nothing.
+
+    Args:
+        values: Curves `[B, H + 1]`, or one `[H + 1]`.
+        target: One number, or `[B]`.
+        higher_is_better: Whether past means above.
+
+    Example:
+        >>> steps_to_reach([[0.1, 0.9, 0.8], [0.1, 0.2, 0.3]], 0.9)
+        StepsToReach(steps=tensor([1, 3]), reached=tensor([ True, False]))
+    """
+    values, goal = _curves("values", values), as_operand("target", target)
+    if goal.shape not in ((), values.shape[:-1]):
+        raise wrong_shape("target", f"[] or {list(values.shape[:-1])}", goal)
+    values, goal = _comparable(values, move(goal, values.device)[..., None])
+    there = values.isfinite() & (values >= goal if higher_is_better else values <= goal)
+    return StepsToReach((there.cumsum(-1) == 0).sum(-1), there.any(-1))
+
+
+def resample_curves(
+    costs: TensorLike, values: TensorLike, grid: TensorLike
+) -> Float[Tensor, "*batch grid"]:
+    """Each curve's last value at or before each cost of `grid`, and NaN before its first.
+
+    A point with a non-finite cost or value is absent.
+
+    Args:
+        costs: The total cost so far at each point, such as metres or seconds: `[B, H + 1]`, or
+            `[H + 1]` for all curves. It must not fall.
+        values: Curves `[B, H + 1]`, or one `[H + 1]`.
+        grid: The costs to read them at, `[G]`.
+
+    Returns:
+        `[B, G]`, or `[G]` for one curve.
+
+    Example:
+        >>> resample_curves([0.0, 1.5, 4.0], [0.0, 0.5, 0.75], [0, 1, 2, 5]).tolist()
+        [0.0, 0.0, 0.5, 0.75]
+    """
+    values, costs = _curves("values", values), _curves("costs", costs)
+    grid = move(as_operand("grid", grid), values.device)
+    if costs.shape not in (values.shape, values.shape[-1:]):
+        raise wrong_shape("costs", f"{list(values.shape)}, like `values`", costs)
+    if grid.ndim != 1:
+        raise wrong_shape("grid", "[G]", grid)
+    curves = widen(values).reshape(-1, values.shape[-1])
+    costs, grid = _comparable(move(costs, values.device).detach().expand_as(curves), grid.detach())
+    known = costs.isfinite()
+    so_far = costs.where(known, -math.inf).cummax(1).values
+    if can_look_at(costs) and (known & (costs < so_far)).any():
+        raise ValueError(
+            "Expected `costs` that never fall, got some that do; give the `cumsum` of the steps."
+        )
+    at = torch.searchsorted(so_far, grid.expand(len(curves), -1).contiguous(), right=True) - 1
+    held = hold_last(curves, known).gather(1, at.clamp(min=0))
+    resampled = held.where((at >= 0) & ~grid.isnan(), math.nan).to(result_dtype(values.dtype))
+    return resampled if values.ndim == 2 else resampled[0]
+
+
+def _curves(name: str, value: object) -> Tensor:
+    curves = as_operand(name, value)
+    if curves.ndim not in (1, 2) or curves.shape[-1] == 0:
+        raise wrong_shape(name, "[B, H + 1] or [H + 1]", curves)
+    return curves
+
+
+def _comparable(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
+    """In the coarser of their float types: the float32 nearest to 0.9 is below 0.9."""
+    if {a.dtype, b.dtype} == {torch.float32, torch.float64}:
+        return a.float(), b.float()
+    return widen(a), widen(b)

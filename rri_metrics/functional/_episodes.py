@@ -1,107 +1,158 @@
-"""The rules that turn the steps of a vector environment into episodes."""
+"""The rules that turn the steps of a vector environment into episodes.
+
+They are one recurrence over steps, on either NumPy arrays or tensors. NumPy is several times as
+fast on the CPU; tensors give gradients, and never wait for an accelerator.
+"""
 
 import math
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
+import numpy as np
 import torch
-from jaxtyping import Bool, Float64, Int64
-from torch import Tensor
 
-from rri_metrics.functional._numerics import can_look_at, last_true
+# For each reduction of an extra: where an episode starts, and how it takes a value.
+REDUCTIONS: dict[str, tuple[float, Callable[[Any, Any, Any], Any]]] = {
+    "sum": (0.0, lambda xp, so_far, value: so_far + value),
+    "mean": (0.0, lambda xp, so_far, value: so_far + value),
+    "last": (0.0, lambda xp, so_far, value: value),
+    "max": (-math.inf, lambda xp, so_far, value: xp.maximum(so_far, value)),
+    "min": (math.inf, lambda xp, so_far, value: xp.minimum(so_far, value)),
+    "any": (0.0, lambda xp, so_far, value: xp.where(abs(value) > 0, 1.0, so_far)),
+}
+
+
+class Rules(NamedTuple):
+    autoreset: str
+    gamma: float
+    reductions: tuple[str, ...]  # one per extra
 
 
 class Running(NamedTuple):
-    """Each environment's unfinished episode."""
+    """Each environment's unfinished episode. The first three may have an axis of agents."""
 
-    returns: Float64[Tensor, "envs agents"]
-    discounted: Float64[Tensor, "envs agents"]
-    length: Int64[Tensor, "envs"]
-    skipping: Bool[Tensor, "envs"]  # the next step only resets the environment
-    number: Int64[Tensor, "envs"]
+    returns: Any
+    discounted: Any
+    discount: Any  # of the next reward
+    length: Any
+    skipping: Any  # the next step belongs to no episode
+    number: Any
+    extras: tuple[Any, ...]  # for each extra, its reduction so far and then its number of values
 
-
-class Ends(NamedTuple):
-    """Slot k of an environment is its k-th episode in a block, starting with the running one."""
-
-    finished: Bool[Tensor, "slots envs"]  # the next five mean something only here
-    number: Int64[Tensor, "slots envs"]
-    returns: Float64[Tensor, "slots envs agents"]
-    discounted: Float64[Tensor, "slots envs agents"]
-    length: Int64[Tensor, "slots envs"]
-    truncated: Bool[Tensor, "slots envs"]
-    ended: Bool[Tensor, "time envs"]  # whether a step is the last of its episode
-    slot: Int64[Tensor, "time envs"]
+    def mapped(self, change: Callable[[Any], Any]) -> "Running":
+        return Running._make([*map(change, self[:-1]), tuple(map(change, self.extras))])
 
 
-def start(envs: int, agents: int) -> Running:
-    returns = torch.zeros(envs, agents, dtype=torch.float64, device="cpu")
-    zeros = torch.zeros(envs, dtype=torch.int64, device="cpu")
-    return Running(returns, returns, zeros, zeros.bool(), zeros)
+def start(envs: int, agents: int | None, rules: Rules) -> Running:
+    """With `agents=None`, there is no axis of agents."""
+    returns = np.zeros((envs,) if agents is None else (envs, agents))
+    discount = np.ones((envs,) if agents is None else (envs, 1))
+    zeros = np.zeros(envs, np.int64)
+    extras = [x for how in rules.reductions for x in (np.full(envs, REDUCTIONS[how][0]), zeros)]
+    return Running(returns, returns, discount, zeros, zeros != 0, zeros, tuple(extras))
 
 
-def drop(running: Running, mask: Bool[Tensor, "envs"]) -> Running:
+def drop(running: Running, mask: Any, rules: Rules) -> Running:
     """Forget the episode and the pending skip of each environment in `mask`."""
-    return running._replace(
-        returns=running.returns.masked_fill(mask[:, None], 0.0),
-        discounted=running.discounted.masked_fill(mask[:, None], 0.0),
-        length=running.length.masked_fill(mask, 0),
-        skipping=running.skipping & ~mask,
-    )
+    copies = running.mapped(lambda x: x.copy() if type(x) is np.ndarray else x)
+    return _restarted(copies, mask, rules, running.skipping & ~mask, running.number)
 
 
 def advance(
-    running: Running,
-    rewards: Float64[Tensor, "time envs agents"],
-    terminated: Bool[Tensor, "time envs"],
-    truncated: Bool[Tensor, "time envs"],
-    *,
-    skip_after_end: bool,
-    gamma: float,
-) -> tuple[Running, Ends]:
-    """Take a block of at least one step, without a loop over time or a wait for an accelerator."""
-    ended = terminated | truncated
-    is_step = torch.ones_like(ended)
-    if skip_after_end:
-        ended = _real_ends(ended, running.skipping)
-        is_step = ~torch.cat([running.skipping[None], ended[:-1]])
-        rewards = rewards.masked_fill(~is_step[..., None], 0.0)
-    ends_so_far = _count_along_time(ended)
-    slot, open_slot = ends_so_far - ended.long(), ends_so_far[-1]
-    slots = 1 + (int(open_slot.max()) if can_look_at(ended) else len(ended))
+    running: Running, rules: Rules, steps: Sequence[Any]
+) -> tuple[Running, list[Any] | None]:
+    """Take one step or a time-first block.
 
-    length = _sum_by_slot(running.length, is_step.long(), slot, slots)
-    cut = _sum_by_slot(torch.zeros_like(open_slot), (ended & ~terminated).long(), slot, slots)
-    returns = discounted = _sum_by_slot(running.returns, rewards, slot, slots)
-    if gamma != 1:
-        first_step = (length.cumsum(0) - length - running.length + 1).gather(0, slot)
-        position = (_count_along_time(is_step) - first_step).clamp(min=0).double()
-        discounts = (position * math.log(gamma)).exp() if gamma else (position == 0).double()
-        discounted = _sum_by_slot(running.discounted, rewards * discounts[..., None], slot, slots)
+    Args:
+        running: Of the same array type as `steps`.
+        rules: The options.
+        steps: Rewards, terminated, truncated, the rewards' mask, and for each extra its values and
+            their mask. A mask may be None.
 
-    index = torch.arange(slots, device=slot.device)[:, None]
-    at_open = open_slot, torch.arange(len(open_slot), device=slot.device)
-    still_running = (x[at_open] for x in (returns, discounted, length))
-    per_slot = (index < open_slot, running.number + index, returns, discounted, length, cut.bool())
-    return (
-        Running._make([*still_running, ended[-1] & skip_after_end, running.number + open_slot]),
-        Ends(*per_slot, ended, slot),
-    )
+    Returns:
+        The next `running`, and None or columns with a row per episode, in order of their ends: the
+        environment, number, return, discounted return, length, terminated, and `Running.extras`.
+        Tensors have a row for every step of every environment, of length 0 unless it is an end.
+    """
+    # NumPy would warn of an infinite reward, and might raise when a discount underflows.
+    with np.errstate(all="ignore"):
+        if steps[1].ndim == 1:
+            return _step(running, rules, *steps)
+        ends = []
+        for step in zip(*([None] * len(steps[1]) if x is None else x for x in steps), strict=True):
+            running, ended = _step(running, rules, *step)
+            if ended is not None:
+                ends.append(ended)
+    join: Any = np.concatenate if type(steps[1]) is np.ndarray else torch.cat
+    return running, [join(column) for column in zip(*ends, strict=True)] if ends else None
 
 
-def _real_ends(flags: Tensor, skipping: Tensor) -> Tensor:
-    """A skipped step ends nothing, whatever it says: of a run of flags, every other one counts."""
-    flags = torch.cat([flags[:1] & ~skipping, flags[1:]])
-    if can_look_at(flags) and not (flags[1:] & flags[:-1]).any():
-        return flags
-    time = torch.arange(len(flags), device=flags.device)[:, None]
-    return flags & ((time - last_true(~flags, 0)) & 1).bool()
+def _step(
+    before: Running, rules: Rules, reward: Any, terminated: Any, truncated: Any, *masked: Any
+) -> tuple[Running, list[Any] | None]:
+    xp: Any = np if type(reward) is np.ndarray else torch
+    returns, discounted, discount, length, skipping, number, extras = before
+    if masked[0] is not None:
+        reward = xp.where(masked[0], reward, 0.0)
+    if extras:
+        extras = _reduced(xp, rules, extras, masked[1:])
+    # A skipped step is added like any other, and then cleared like the end of an episode.
+    returns, length = returns + reward, length + 1
+    discounted, discount = discounted + reward * discount, discount * rules.gamma
+    after = Running(returns, discounted, discount, length, skipping, number, extras)
+    over = terminated | truncated | skipping
+    if xp is np and not np.count_nonzero(over):
+        return after, None
+
+    ended = over ^ skipping
+    ends = None
+    if xp is torch:
+        env = torch.arange(len(ended), device=ended.device)
+        ends = [env, number, returns, discounted, length * ended, terminated, *extras]
+        number = number + ended
+    elif len(env := ended.nonzero()[0]):
+        ends = [env, *[x[env] for x in (number, returns, discounted, length, terminated, *extras)]]
+        number = number + ended
+    if rules.autoreset == "next_step":
+        skipping = ended
+    elif rules.autoreset == "never":
+        skipping = over
+    return _restarted(after, over, rules, skipping, number), ends
 
 
-def _count_along_time(flags: Tensor) -> Tensor:
-    return flags.T.contiguous().cumsum(1).T.contiguous()  # faster than along the outer axis
+def _reduced(xp: Any, rules: Rules, extras: Sequence[Any], given: Sequence[Any]) -> tuple[Any, ...]:
+    reduced = []
+    columns = extras[::2], extras[1::2], given[::2], given[1::2]
+    for how, so_far, count, values, present in zip(rules.reductions, *columns, strict=True):
+        values = values.astype(np.float64) if xp is np else values.to(torch.float64, copy=True)
+        taken = REDUCTIONS[how][1](xp, so_far, values)
+        if present is None:
+            reduced += [taken, count + 1]
+        else:
+            reduced += [xp.where(present, taken, so_far), count + present]
+    return tuple(reduced)
 
 
-def _sum_by_slot(carried: Tensor, steps: Tensor, slot: Tensor, slots: int) -> Tensor:
-    """Each episode is summed alone: differences of a running sum would spread a NaN or a 1e30."""
-    sums = torch.cat([carried[None], carried.new_zeros(slots - 1, *carried.shape)])
-    return sums.scatter_add(0, slot[..., None].expand_as(steps) if steps.ndim == 3 else slot, steps)
+def _restarted(own: Running, mask: Any, rules: Rules, skipping: Any, number: Any) -> Running:
+    """Start the episodes in `mask` afresh. NumPy arrays of `own` are written to."""
+    fills = [0.0, 0.0, 1.0, 0, *[x for how in rules.reductions for x in (REDUCTIONS[how][0], 0)]]
+    arrays = [*own[:4], *own.extras]
+    if type(mask) is np.ndarray:
+        at = mask.nonzero()[0]
+        for array, fill in zip(arrays, fills):  # noqa: B905
+            array[at] = fill
+    else:
+        masks = {1: mask, 2: mask[:, None]}
+        arrays = [x.masked_fill(masks[x.ndim], fill) for x, fill in zip(arrays, fills, strict=True)]
+    return Running(arrays[0], arrays[1], arrays[2], arrays[3], skipping, number, tuple(arrays[4:]))
+
+
+def extra_values(rules: Rules, extras: Sequence[Any]) -> list[tuple[Any, Any]]:
+    """Each extra of finished episodes, and where it exists. Of no values, `sum` and `any` are 0."""
+    return [
+        (
+            value / count.clip(1) if how == "mean" else value,
+            count >= (0 if how in ("sum", "any") else 1),
+        )
+        for how, value, count in zip(rules.reductions, extras[::2], extras[1::2], strict=True)
+    ]

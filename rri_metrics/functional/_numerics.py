@@ -4,13 +4,8 @@ import math
 from collections.abc import Callable
 
 import torch
-from jaxtyping import Bool, Float, Int64, Shaped
+from jaxtyping import Bool, Float, Int64
 from torch import Tensor
-
-
-def widen(values: Shaped[Tensor, "*shape"]) -> Float[Tensor, "*shape"]:
-    """`values` in the precision of all our arithmetic: float64, which only MPS lacks."""
-    return values.float() if values.is_mps else values.double()
 
 
 def result_dtype(dtype: torch.dtype) -> torch.dtype:

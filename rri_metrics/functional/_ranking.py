@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 
 import torch
-from jaxtyping import Bool, Float64
+from jaxtyping import Bool, Float, Float64, Int64
 from torch import Tensor
 
 
@@ -31,6 +31,33 @@ def judge_ranking(
     count = valid.sum(1)
     exists = [*[count > 0] * (len(hits) + 1), gain_spread > 0, count >= 0]
     return torch.stack([*hits, regret, rho, count.double()]), torch.stack(exists)
+
+
+def judge_selection(
+    selected: Int64[Tensor, "batch"],
+    gains: Float[Tensor, "batch candidates"],
+    valid: Bool[Tensor, "batch candidates"],
+) -> tuple[Bool[Tensor, "batch"], dict[str, Float[Tensor, "batch"]]]:
+    """Whether each choice is a valid candidate, and if so its regret, rank and percentile."""
+    chosen = valid & (torch.arange(gains.shape[1], device=gains.device) == selected[:, None])
+    gain = gains.where(chosen, 0.0).sum(1)
+    better = (valid & (gains > gain[:, None])).sum(1).to(gains.dtype)
+    return chosen.any(1), {
+        "regret": _highest(gains, valid)[:, 0] - gain,
+        "rank": better + 1,
+        "percentile": 1 - better / (valid.sum(1) - 1).clamp(min=1),
+    }
+
+
+def entropy(
+    weights: Float[Tensor, "batch candidates"], valid: Bool[Tensor, "batch candidates"]
+) -> Float[Tensor, "batch"]:
+    """In nats, of the valid weights scaled to a sum of 1. NaN if they cannot be probabilities."""
+    weights = weights.where(valid, 0.0)
+    exists = ((weights >= 0) & (weights < math.inf)).all(1) & (weights > 0).any(1)
+    weights = weights.where(exists[:, None], 1.0)  # so that the others' gradients stay finite
+    shares = weights / weights.sum(1, keepdim=True)
+    return (0 - (shares * shares.where(shares > 0, 1.0).log()).sum(1)).where(exists, math.nan)
 
 
 def _highest(scores: Tensor, among: Tensor) -> Tensor:

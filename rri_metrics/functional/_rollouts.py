@@ -9,14 +9,13 @@ import torch
 from jaxtyping import Bool, Float, Int64, Shaped
 from torch import Tensor
 
-from rri_metrics._inputs import TensorLike, as_mask, as_operand, move, wrong_shape
+from rri_metrics._inputs import TensorLike, as_mask, as_operand, move, widen, wrong_shape
 from rri_metrics._options import non_negative
 from rri_metrics.functional._numerics import (
     can_look_at,
     defined_where,
     last_true,
     result_dtype,
-    widen,
 )
 
 DEFAULT_RRI_EPSILON = 1e-8

@@ -1,11 +1,10 @@
 """What the metrics of one agent and of many share: names, scalars, histograms and progress."""
 
-import struct
 import time
 from abc import abstractmethod
 from collections import deque
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
 from functools import update_wrapper
 from typing import Any
 
@@ -13,35 +12,29 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rri_metrics._inputs import TensorLike, as_operand, as_operand_or_array
+from rri_metrics._inputs import TensorLike, as_operand, as_operand_or_array, named_items
 from rri_metrics._options import whole_number
 from rri_metrics._state import (
-    Bundle,
+    Lane,
     MergeableMetric,
     Moments,
+    Snapshot,
+    Tracked,
     Windows,
+    at,
     eager,
     ignores_samples,
     key_name,
+    never_compiled_alone,
     synced,
+    writes,
 )
+from rri_metrics._typing import Self
 from rri_metrics.metrics import _progress
+from rri_metrics.metrics._names import HISTOGRAM, SCALAR, AgentKey, Names, names_in
 from rri_metrics.metrics._progress import Progress
 
-# A key is `(name,)`, or `(name, agent)` if there are several agents.
-AgentKey = tuple[str, ...]
-
-FLOATS_PER_FOLD = 2**15
 _NUMBERS = (float, int, np.floating, np.integer)
-
-
-@dataclass(frozen=True, eq=False)
-class Tracked(Bundle):
-    """A name is registered when it has keys here. `progress` is filled only to report."""
-
-    scalars: Moments
-    windows: Windows
-    progress: Moments
 
 
 class BaseMetrics(MergeableMetric[Tracked]):
@@ -61,8 +54,6 @@ class BaseMetrics(MergeableMetric[Tracked]):
 
     _kind = "agent"
     _agents: tuple[str, ...] = ()
-    # Python numbers wait here, by agent and name. Each fold empties it, so its names are checked.
-    _floats: dict[str | None, dict[str, list[float]]]
 
     def __init__(
         self, *, fitness_window: int = 100, nonscalar_window: int = 100_000, **metric_kwargs: Any
@@ -73,13 +64,12 @@ class BaseMetrics(MergeableMetric[Tracked]):
         if self._agents:
             options["agent_ids"] = list(self._agents)
         empty = Tracked(Moments.empty(), Windows(size), Moments.empty())
-        super().__init__(empty, options, **metric_kwargs)
+        super().__init__(empty, options, Names(self._agents), **metric_kwargs)
         self.steps = 0
         self.steps_per_second = 0.0
         self.scores: list[Any] = []
         self.fitness: deque[Any] = deque(maxlen=fitness_window)
         self._started: float | None = None
-        self._open_floats()
 
     @abstractmethod
     def log(self, name: str, value: TensorLike) -> None:
@@ -93,23 +83,28 @@ class BaseMetrics(MergeableMetric[Tracked]):
     def get_histogram(self, name: str, agent_id: str | None = None) -> np.ndarray | None:
         """This rank's newest samples."""
 
+    def update(self, values: Mapping[str, TensorLike]) -> None:
+        """`log` each entry."""
+        for name, value in named_items("values", values):
+            self.log(name, value)
+
     @property
     def additional_metrics(self) -> list[str]:
         """The names of the scalar metrics."""
-        return _names(self._held.scalars.keys)
+        return self._names().of_kind(SCALAR)
 
     @property
     def nonscalar_metrics(self) -> list[str]:
         """The names of the histograms."""
-        return _names(self._held.windows.keys)
+        return self._names().of_kind(HISTOGRAM)
 
     def register(self, name: str) -> None:
         """Declare a scalar metric, which its first `log` also does. A known name is refused."""
-        self._register(new_scalars=[name])
+        self._register(name, SCALAR)
 
     def register_histogram(self, name: str) -> None:
         """Declare a histogram, which its first `log_histogram` also does."""
-        self._register(new_histograms=[name])
+        self._register(name, HISTOGRAM)
 
     def add_scores(self, scores: Iterable[Any]) -> None:
         """Extend `scores`."""
@@ -121,7 +116,9 @@ class BaseMetrics(MergeableMetric[Tracked]):
 
     def increment_steps(self, n: int) -> None:
         """Add `n` to `steps`."""
-        self.steps += n.item() if hasattr(n, "item") else n  # a float32 would stop at 2^24
+        n = n.item() if hasattr(n, "item") else n  # a float32 would stop at 2^24
+        # No other thread or signal handler gets between the read and the write, as in `setattr`.
+        vars(self if self._origin is None else self._origin)["steps"] += n
 
     def init_training_step(self) -> None:
         """Start the clock for `finalize_training_step`."""
@@ -139,13 +136,14 @@ class BaseMetrics(MergeableMetric[Tracked]):
 
     def reset(self) -> None:
         """The same as `clear`."""
-        own = self._unsynced or self._held
         super().reset()
-        for floats in self._floats.values():
-            floats.clear()
-        scalars = Moments.empty(own.scalars.keys, self._home)
-        self._held = replace(self._empty, scalars=scalars, windows=own.windows.emptied())
         self.scores.clear()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.clear()
 
     @ignores_samples
     def compute(self) -> dict[str, Tensor]:
@@ -166,158 +164,141 @@ class BaseMetrics(MergeableMetric[Tracked]):
 
     def __eq__(self, other: object) -> bool:  # type: ignore[override]
         if not isinstance(other, BaseMetrics):
-            return False
+            return NotImplemented
         own, theirs = self._state, other._state
         return (
             self._agents == other._agents
-            and repr(self._saved_local()) == repr(other._saved_local())  # so that NaN equals NaN
+            and repr(self._progress()) == repr(other._progress())  # so that NaN equals NaN
             and own.scalars.agrees_with(theirs.scalars)
             and own.windows.agrees_with(theirs.windows)
         )
 
     def __ne__(self, other: object) -> bool:  # type: ignore[override]
-        return not self == other
+        equal = self.__eq__(other)
+        return equal if equal is NotImplemented else not equal
 
     __hash__ = MergeableMetric.__hash__
 
-    def _open_floats(self) -> None:
-        vars(self)["_floats"] = {agent: {} for agent in self._agents or [None]}
+    def _open(self, now: Snapshot) -> None:
+        super()._open(now)
         # A closure, because looking up attributes of a Module would double the cost of `log`.
         if shortcut := self._log_shortcut():
-            vars(self)["log"] = update_wrapper(shortcut, self.log)
+            vars(self)["log"] = update_wrapper(never_compiled_alone(shortcut), self.log)
 
     def _log_shortcut(self) -> Callable[..., None] | None:
-        """`log` with a fast lane for Python floats, unless a subclass has its own `log`."""
+        """`log` with a fast path for Python floats, unless a subclass has its own `log`."""
         return None
 
-    @eager
+    @writes
     def _log(self, key: AgentKey, value: Any) -> None:
         on_host = type(value) is Tensor and value.is_cpu and value.ndim == 0
         number = value.item() if on_host else value
         if not isinstance(number, _NUMBERS):
             self._log_all([(key, value)])
             return
-        name, number, own = key[0], float(number), self._floats[key[1] if self._agents else None]
-        if name not in own:
-            self._ensure(scalars=[key])
-            own[name] = []
-        own[name].append(number)
-        if len(own[name]) >= FLOATS_PER_FOLD:
-            self._fold()
+        lanes, lane_key = self._store.lanes, key if self._agents else key[0]
+        lane = lanes.get(lane_key)
+        if lane is None or not lane.took(float(number)):
+            # A label apart, so that an accelerator's tensors under this key are copied together.
+            lane = Lane((key, SCALAR, "numbers"), float(number))
+            self._add([lane])
+            lanes[lane_key] = lane
 
     def _log_all(self, values: Iterable[tuple[AgentKey, Any]]) -> None:
-        checked = [(key, as_operand(key[0], value)) for key, value in values]
-        self._ensure(scalars=[key for key, _ in checked])
-        for key, samples in checked:
-            self._stage(samples.flatten(), label=(key, "scalar"))
+        checked = ((key, as_operand(key[0], value).flatten()) for key, value in values)
+        self._add([self._store.batch((key, SCALAR), [samples]) for key, samples in checked])
 
-    @eager
+    @writes
     def _log_histogram(self, key: AgentKey, values: Any) -> None:
         samples = as_operand_or_array(key[0], values).reshape(-1)
-        self._ensure(histograms=[key])
-        if len(samples):
-            self._stage(samples, label=(key, "histogram"))
+        samples = samples if len(samples) else np.empty(0, int)  # no float has arrived
+        self._add([self._store.batch((key, HISTOGRAM), [samples])])
+
+    def _register(self, name: str, kind: str) -> None:
+        nothing = self._store.batch(((name, *self._agents[:1]), kind), [np.empty(0, int)])
+        self._store.advance(lambda x: (x.plus([(name, kind)], known_is_fine=False), [nothing]))
+
+    def _add(self, entries: list[Any]) -> None:
+        """Queue entries whose labels start with a key and a kind, and register their names."""
+        wanted = [(entry.label[0][0], entry.label[1]) for entry in entries]
+        self._store.advance(lambda names: (names.plus(wanted), entries))
+
+    def _names(self) -> Names:
+        if self._shown is None and not self._is_synced:
+            own: Names = self._store.now.local
+            return own
+        return Names.of(self._state, self._agents)
 
     @eager
     def _get_mean(self, key: AgentKey) -> float:
-        scalars = (self._unsynced or self._state).scalars
-        _check_known(key, scalars.keys, "scalar metric")
-        return float(scalars.mean(finite_only=False)[scalars.keys.index(key)])
+        scalars = self._store.read().held.scalars
+        row = _position(key, scalars, "scalar metric")
+        return float(scalars[row : row + 1].mean(finite_only=False))
 
     @eager
     def _get_histogram(self, key: AgentKey) -> np.ndarray | None:
-        windows = (self._unsynced or self._state).windows
-        _check_known(key, windows.keys, "histogram")
+        windows = self._store.read().held.windows
+        _position(key, windows, "histogram")
         (chunks,) = windows.only(key).newest().chunks
         return chunks[0].cpu().numpy() if chunks else None
 
-    def _ensure(
-        self, scalars: Sequence[AgentKey] = (), histograms: Sequence[AgentKey] = ()
-    ) -> None:
-        self._refuse_if_synced()
-        held = self._held
-        new_scalars = [key for key in scalars if key not in held.scalars.keys]
-        new_histograms = [key for key in histograms if key not in held.windows.keys]
-        if new_scalars or new_histograms:
-            self._register(_names(new_scalars), _names(new_histograms))
-
-    def _register(
-        self, new_scalars: Sequence[str] = (), new_histograms: Sequence[str] = ()
-    ) -> None:
-        self._refuse_if_synced()
-        known = {*self.additional_metrics, *self.nonscalar_metrics}
-        for name in (*new_scalars, *new_histograms):
-            if not isinstance(name, str):
-                raise ValueError(f"Expected the name of a metric to be a string, got {name!r}.")
-            if name in known:
-                kind = "scalar" if name in self.additional_metrics else "histogram"
-                raise ValueError(f"The name {name!r} is already registered, as a {kind}.")
-        suffixes: list[AgentKey] = [(agent,) for agent in self._agents] or [()]
-        scalar_keys, window_keys = (
-            tuple((name, *suffix) for name in names for suffix in suffixes)
-            for names in (new_scalars, new_histograms)
-        )
-        windows = replace(self._empty.windows, keys=window_keys).emptied()
-        scalars = Moments.empty(scalar_keys, self._home)
-        self._absorb(replace(self._empty, scalars=scalars, windows=windows))
-
-    def _fold(self) -> None:
-        for agent, own in self._floats.items():
-            for name, floats in own.items():
-                key = (name,) if agent is None else (name, agent)
-                data = struct.pack(f"{len(floats)}d", *floats)  # twice as fast as NumPy's way
-                self._queue.add((key, "numbers"), [np.frombuffer(data)])
-            own.clear()
-        super()._fold()
-
-    def _measure(self, label: tuple[AgentKey, str], samples: Tensor) -> Tracked:
-        (key, kind), empty = label, self._empty
-        if kind == "histogram":
+    def _measure(self, label: tuple[Any, ...], samples: Tensor) -> Tracked:
+        key, empty = label[0], self._empty
+        if label[1] == HISTOGRAM:
             return replace(empty, windows=Windows.of(empty.windows.size, key, samples))
         return replace(empty, scalars=Moments.of([key], samples[None]))
 
     def _merged(self, *parts: Tracked) -> Tracked:
         merged = super()._merged(*parts)
-        names: set[str] = set()
-        for key in (*merged.scalars.keys, *merged.windows.keys):
-            name = key_name(key)
-            if name in names or _progress.is_reserved(name):
-                raise ValueError(f"The name {key[0]!r} would give the key {name!r} a second time.")
-            names.add(name)
-        return merged
+        names = Names.of(merged, self._agents)
+        if not self._agents:
+            return merged
+        # A name has a key for every agent, also for those that never logged it.
+        return self._blank(names, merged.scalars.table.device).merge(merged)
 
-    def _reported(self, samples: bool = True) -> Tracked:
-        progress = Progress.read(self, self._agents).moments(self._agents)
-        return replace(super()._reported(samples), progress=self._at_home(progress))
+    def _blank(self, names: Names, device: torch.device) -> Tracked:
+        scalars, windows = (names.keys_of(names.of_kind(kind)) for kind in (SCALAR, HISTOGRAM))
+        size = self._empty.windows.size
+        blank = Moments.empty(scalars, device), Windows.empty(size, windows)
+        return Tracked(*blank, Moments.empty((), device))
 
-    def _saved_local(self) -> Progress:
+    def _cleared(self, now: Snapshot) -> tuple[Tracked, Names]:
+        return self._blank(now.local, now.home), now.local
+
+    def _progress(self) -> Progress:
         return Progress.read(self, self._agents)
 
-    def _load_local(self, saved: Any, source: str) -> None:
-        self.steps, self.steps_per_second, *lists = saved
-        scores, fitness = ([list(x) if isinstance(x, tuple) else x for x in own] for own in lists)
-        self.scores = scores
-        self.fitness = deque(fitness, self._config["options"]["fitness_window"])
+    def _reported(self, samples: bool = True) -> Tracked:
+        progress = at(self._home, self._progress().moments(self._agents))
+        return replace(super()._reported(samples), progress=progress)
+
+    def _saved_local(self, local: Names) -> Progress:
+        return self._progress()
+
+    def _loaded_local(self, saved: Any, state: Tracked, source: str) -> Names:
+        return Names.of(state, self._agents)
+
+    def _local_after_merge(self, local: Names, state: Tracked) -> Names:
+        return Names.of(state, self._agents)
+
+    def _load(self, content: Mapping[str, Any], source: str) -> None:
+        super()._load(content, source)
+        steps, speed, scores, fitness = content["local"]
+        fitness = deque(fitness, self._config["options"]["fitness_window"])
+        vars(self).update(steps=steps, steps_per_second=speed, scores=scores, fitness=fitness)
 
     def __getstate__(self) -> dict[str, Any]:
         # A tensor that still has its graph can be neither copied nor sent to another process.
         def detached(values: Iterable[Any]) -> list[Any]:
-            return [x.detach() if torch.is_tensor(x) else x for x in values]
+            return [x.detach() if torch.is_tensor(x) else x for x in list(values)]
 
         fitness = deque(detached(self.fitness), getattr(self.fitness, "maxlen", None))
         state = super().__getstate__() | {"scores": detached(self.scores), "fitness": fitness}
         state.pop("log", None)
         return state
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(state)
-        self._open_floats()
 
-
-def _names(keys: Iterable[Any]) -> list[str]:
-    return list(dict.fromkeys(key[0] for key in keys))
-
-
-def _check_known(key: AgentKey, known: Sequence[Any], what: str) -> None:
-    if key not in known:
-        raise KeyError(f"There is no {what} {key[0]!r}; the known ones are {_names(known)}.")
+def _position(key: AgentKey, known: Moments | Windows, what: str) -> int:
+    if key not in known.position:
+        raise KeyError(f"There is no {what} {key[0]!r}; the known ones are {names_in(known.keys)}.")
+    return known.position[key]

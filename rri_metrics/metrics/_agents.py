@@ -4,10 +4,12 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import numpy as np
+from torch.compiler import is_compiling
 
 from rri_metrics._inputs import TensorLike, named_items
 from rri_metrics._options import distinct_names
-from rri_metrics.metrics._agent_base import FLOATS_PER_FOLD, AgentKey, BaseMetrics
+from rri_metrics.metrics._agent_base import BaseMetrics
+from rri_metrics.metrics._names import AgentKey
 
 
 class AgentMetrics(BaseMetrics):
@@ -26,14 +28,14 @@ class AgentMetrics(BaseMetrics):
         self._log((name,), value)
 
     def _log_shortcut(self) -> Callable[..., None] | None:
-        waiting, general = self._floats[None], self.log
+        lanes, general = self._store.lanes, self.log
 
         def log(name: str, value: TensorLike) -> None:
-            floats = waiting.get(name)
-            if type(value) is float and floats and len(floats) < FLOATS_PER_FOLD:
-                floats.append(value)
-            else:
-                general(name, value)
+            if type(value) is float and not is_compiling():
+                lane = lanes.get(name)
+                if lane is not None and lane.took(value):
+                    return
+            general(name, value)
 
         return log if type(self).log is AgentMetrics.log else None
 
@@ -75,6 +77,7 @@ class MultiAgentMetrics(BaseMetrics):
         **metric_kwargs: Any,
     ) -> None:
         self._agents = tuple(distinct_names("agent_ids", agent_ids))
+        self._known_agents = frozenset(self._agents)
         super().__init__(
             fitness_window=fitness_window, nonscalar_window=nonscalar_window, **metric_kwargs
         )
@@ -89,17 +92,14 @@ class MultiAgentMetrics(BaseMetrics):
         self._log(self._key(name, agent_id), value)
 
     def _log_shortcut(self) -> Callable[..., None] | None:
-        waiting, general = self._floats, self.log
+        lanes, general = self._store.lanes, self.log
 
         def log(name: str, value: TensorLike, agent_id: str | None = None) -> None:
-            try:
-                floats = waiting[agent_id][name]
-            except KeyError:
-                floats = None
-            if type(value) is float and floats and len(floats) < FLOATS_PER_FOLD:
-                floats.append(value)
-            else:
-                general(name, value, agent_id)
+            if type(value) is float and not is_compiling():
+                lane = lanes.get((name, agent_id))
+                if lane is not None and lane.took(value):
+                    return
+            general(name, value, agent_id)
 
         return log if type(self).log is MultiAgentMetrics.log else None
 
@@ -133,6 +133,6 @@ class MultiAgentMetrics(BaseMetrics):
     def _key(self, name: str, agent_id: str | None) -> AgentKey:
         if agent_id is None:
             raise ValueError(f"Expected `agent_id` to be one of {self.agent_ids}, got None.")
-        if agent_id not in self._agents:
+        if agent_id not in self._known_agents:
             raise KeyError(f"There is no agent {agent_id!r}; the known ones are {self.agent_ids}.")
         return name, agent_id

@@ -4,7 +4,7 @@ import math
 import numbers
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -14,7 +14,7 @@ from torch import Tensor
 
 from rri_metrics._options import distinct_names, whole_number
 from rri_metrics._state import (
-    Bundle,
+    Collected,
     MergeableMetric,
     Moments,
     Windows,
@@ -49,13 +49,6 @@ _RATIOS: dict[str, Callable[[Mapping[str, float]], tuple[float, float]]] = {
 _LENGTH = "length"
 
 
-@dataclass(frozen=True, eq=False)
-class Collected(Bundle):
-    sampling: Moments  # one sample per call, keyed by result and role
-    episodes: Moments
-    windows: Windows
-
-
 class CollectorMetrics(MergeableMetric[Collected]):
     """Totals, pooled ratios and episode means from the telemetry of `reinfors` batches.
 
@@ -85,12 +78,11 @@ class CollectorMetrics(MergeableMetric[Collected]):
         """Add the `telemetry` of one collected batch. Any field may be missing."""
         if not isinstance(telemetry, Mapping):
             raise ValueError(f"Expected `telemetry` to be a mapping, got {type(telemetry)}.")
+        telemetry = dict(telemetry.items())
         sampling = _sampling(telemetry, (*_SUMMED, *self.counters))
         episodes = _episode_samples(telemetry.get("episodes"))
-        if sampling:
-            self._stage(np.array([list(sampling.values())]), label=tuple(sampling))
-        for name, samples in episodes.items():
-            self._stage(samples, label=name)
+        calls = {tuple(sampling): np.array([list(sampling.values())])} if sampling else {}
+        self._stage_all((label, [x]) for label, x in (*calls.items(), *episodes.items()))
 
     def _measure(self, label: Any, samples: Tensor) -> Collected:
         if isinstance(label, tuple):

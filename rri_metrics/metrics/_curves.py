@@ -14,6 +14,8 @@ from rri_metrics.functional._curves import AREAS, hold_last
 
 
 class Curve(NamedTuple):
+    """At each point, the mean over rollouts, its standard error, and their number."""
+
     mean: Float32[Tensor, "points"]
     sem: Float32[Tensor, "points"]
     count: Int64[Tensor, "points"]  # type: ignore[assignment]
@@ -72,21 +74,40 @@ class CurveMetrics(MergeableMetric[Moments]):
         statistics = self._state[:-1].statistics()
         return Curve(statistics["mean"], statistics["sem"], statistics["count"])
 
-    def plot(self, val: Any = None, ax: Any = None, *, label: str | None = None) -> tuple[Any, Any]:
+    def plot(
+        self,
+        val: Any = None,
+        ax: Any = None,
+        *,
+        label: str | None = None,
+        x: TensorLike | None = None,
+    ) -> tuple[Any, Any]:
         """Draw `curve()` with a band of one standard error, or the results of `compute()` in `val`.
+
+        Args:
+            val: One result, or several in order.
+            ax: The axes to draw on.
+            label: The curve's name in the legend.
+            x: The cost at each point, `[horizon + 1]`, such as the grid of `resample_curves`. By
+                default it is the step.
 
         Returns:
             The figure and the axes.
         """
         if val is not None:
             return super().plot(val, ax)
+        points = self.horizon + 1
+        costs = as_operand("x", range(points) if x is None else x).detach().cpu()
+        if costs.shape != (points,):
+            raise wrong_shape("x", f"[{points}]", costs)
         mean, sem, _ = (tensor.cpu().numpy() for tensor in self.curve())
         figure, ax = figure_and_axes(ax)
-        (line,) = ax.plot(mean, marker=".", label=None if label is None else plain_text(label))
+        name = None if label is None else plain_text(label)
+        (line,) = ax.plot(costs.tolist(), mean, marker=".", label=name)
         band = {"color": line.get_color(), "alpha": 0.2, "linewidth": 0}
-        ax.fill_between(range(len(mean)), mean - sem, mean + sem, **band)
-        ax.set(xlabel="step", ylabel="mean ± standard error")
-        ax.locator_params(axis="x", integer=True)
+        ax.fill_between(costs.tolist(), mean - sem, mean + sem, **band)
+        ax.set(xlabel="step" if x is None else "cost", ylabel="mean ± standard error")
+        ax.locator_params(axis="x", integer=x is None)
         if label is not None:
             ax.legend()
         return figure, ax

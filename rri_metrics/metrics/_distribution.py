@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterable
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import torch
@@ -12,21 +11,17 @@ from torch import Tensor
 from rri_metrics._inputs import TensorLike, as_mask, as_operand
 from rri_metrics._options import non_negative
 from rri_metrics._plotting import figure_and_axes
-from rri_metrics._state import Bundle, Counts, MergeableMetric, Moments, synced
+from rri_metrics._state import Counts, MergeableMetric, Moments, Sketch, synced
 from rri_metrics.functional._buckets import LogBuckets
 
 _FINEST = 1e-4  # 17 MB of counters
 
 
 class Histogram(NamedTuple):
+    """Bins as in NumPy: one edge more than counts."""
+
     edges: Float64[Tensor, "edges"]
     counts: Int64[Tensor, "bins"]
-
-
-@dataclass(frozen=True, eq=False)
-class Sketch(Bundle):
-    moments: Moments
-    counts: Counts
 
 
 class Distribution(MergeableMetric[Sketch]):

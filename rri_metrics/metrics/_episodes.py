@@ -1,53 +1,54 @@
-"""Episodes from the steps of a vector environment: their means, or the episodes themselves."""
+"""Means over the episodes of a vector environment."""
 
-from collections.abc import Iterable
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
 from enum import Enum
-from typing import Any, NamedTuple
+from functools import partial
+from typing import Any
 
+import numpy as np
 import torch
-from jaxtyping import Bool, Float64, Int64
 from torch import Tensor
 
-from rri_metrics._inputs import (
-    Array,
-    TensorLike,
-    as_operand,
-    as_operand_or_array,
-    move,
-    wrong_shape,
+from rri_metrics._inputs import TensorLike, python_scalar
+from rri_metrics._options import whole_number
+from rri_metrics._state import (
+    MergeableMetric,
+    Moments,
+    Recent,
+    Snapshot,
+    different,
+    eager,
+    key_name,
+    synced,
 )
-from rri_metrics._options import distinct_names, non_negative, whole_number
-from rri_metrics._state import Moments, MomentsMetric, different, eager
-from rri_metrics.functional._episodes import Ends, Running, advance, drop, start
+from rri_metrics.functional._episodes import Running, advance, drop, extra_values
+from rri_metrics.metrics._steps import StepFormat, on_device, on_host
 
-_MODES = ("next_step", "same_step", "disabled")
-
-
-class Episodes(NamedTuple):
-    """Finished episodes, ordered by their last step and then by environment."""
-
-    env: Int64[Tensor, "episodes"]
-    episode: Int64[Tensor, "episodes"]
-    episode_return: Float64[Tensor, "episodes"]
-    discounted_return: Float64[Tensor, "episodes"]
-    length: Int64[Tensor, "episodes"]
-    truncated: Bool[Tensor, "episodes"]
+_OVER_GROUPS = "mean_over_groups"
+_CPU = torch.device("cpu")
 
 
-class EpisodeMetrics(MomentsMetric):
+class EpisodeMetrics(MergeableMetric[Any]):
     """Means over the finished episodes of a vector environment.
 
-    `compute()` gives `return`, `discounted_return`, `length`, `truncation_rate` and the count
-    `episodes`. An episode may span updates, `compute()` and `reset()`. Running episodes are saved
-    in checkpoints, and never merged or synced.
+    `compute()` gives `return`, `discounted_return`, `length`, `truncation_rate`, each extra, and
+    the count `episodes`. An episode may span updates, `compute()` and `reset()`. Running episodes
+    are saved in checkpoints, and never merged or synced.
 
     Args:
         num_envs: The environments of this rank. Ranks may differ.
-        autoreset: `"next_step"`, `"same_step"`, `"disabled"`, or Gymnasium's `AutoresetMode`. Under
-            the first, the step after an end belongs to no episode.
+        autoreset: What follows an end. `"next_step"`: one step that belongs to no episode.
+            `"same_step"` or `"disabled"`: a new episode. `"never"`: nothing until `restart()`.
+            Gymnasium's `AutoresetMode` and its values are accepted too.
         gamma: The discount of `discounted_return`.
         episodes_per_env: Count only each environment's first so many episodes after a `reset()`.
         agent_ids: Rewards then have a last axis of agents, and return keys end in `/<agent>`.
+        extras: The names of more values per step, and how an episode reduces each: `"sum"`,
+            `"mean"`, `"last"`, `"max"`, `"min"` or `"any"`.
+        window: Keep only each rank's newest so many episodes, of each group.
+        groups: One label per environment of this rank, such as its task. It adds `<group>/<key>`,
+            and `mean_over_groups/<key>` over the groups that have a value. Ranks may differ.
         **metric_kwargs: The keywords of `torchmetrics.Metric`.
     """
 
@@ -65,55 +66,183 @@ class EpisodeMetrics(MomentsMetric):
         gamma: float = 1.0,
         episodes_per_env: int | None = None,
         agent_ids: Iterable[str] | None = None,
+        extras: Mapping[str, str] | None = None,
+        window: int | None = None,
+        groups: Iterable[str | int] | None = None,
         **metric_kwargs: Any,
     ) -> None:
-        num_envs = whole_number("num_envs", num_envs)
+        self._format = own = StepFormat(num_envs, autoreset, gamma, agent_ids, extras)
         if episodes_per_env is not None:
             episodes_per_env = whole_number("episodes_per_env", episodes_per_env)
-        agents = None if agent_ids is None else tuple(distinct_names("agent_ids", agent_ids))
-        options = {
-            "autoreset": _mode(autoreset),
-            "gamma": non_negative("gamma", gamma),
+        options: dict[str, Any] = {
+            "autoreset": own.rules.autoreset,
+            "gamma": own.rules.gamma,
             "episodes_per_env": episodes_per_env,
-            "agent_ids": agents,
+            "agent_ids": own.agents,
         }
-        suffixes = [f"/{agent}" for agent in agents] if agents else [""]
-        keys = [name + suffix for name in ("return", "discounted_return") for suffix in suffixes]
-        empty = Moments.empty([*keys, "length", "truncation_rate"])
-        super().__init__(empty, options, start(num_envs, len(suffixes)), **metric_kwargs)
-        self._num_envs = num_envs
+        if own.extras:
+            options["extras"] = own.extras
+        suffixes = [f"/{agent}" for agent in own.agents] if own.agents else [""]
+        returns = [name + x for name in ("return", "discounted_return") for x in suffixes]
+        self._keys = (*returns, "length", "truncation_rate", *own.extras)
+
+        self._groups = None if groups is None else _group_labels(groups, own.envs)
+        per_env = self._groups or (None,) * own.envs
+        position = {label: index for index, label in enumerate(dict.fromkeys(per_env))}
+        self._labels, self._group_of = tuple(position), np.array([position[x] for x in per_env])
+        empty: Any = Moments.empty([*self._keys, *self._keys_of(self._labels)])
+        self._check_distinct(empty)
+        if window is not None:
+            options["window"] = whole_number("window", window)
+            empty = Recent.empty(options["window"], self._labels, len(self._keys))
+        super().__init__(empty, options, own.start(), **metric_kwargs)
 
     @property
     def num_envs(self) -> int:
         """The environments of this rank."""
-        return self._num_envs
+        return self._format.envs
 
-    def update(self, rewards: TensorLike, terminated: TensorLike, truncated: TensorLike) -> None:
-        """Take one step `[N]`, or a time-first block `[T, N]`."""
-        if self._stage_if_familiar(rewards, terminated, truncated):
-            return
-        steps = _checked(rewards, terminated, truncated, self._num_envs, self.agent_ids)
-        if len(steps[1]):
-            self._stage(*steps, single=steps[1].ndim == 1)
+    @property
+    def extras(self) -> dict[str, str]:
+        """Each extra's reduction."""
+        return dict(self._format.extras)
 
-    def _measure(self, _: None, *block: Tensor) -> Moments:
-        self._local, ends = _advance(Running(*self._local), block, self.autoreset, self.gamma)
-        counted = ends.finished.flatten()
+    @property
+    def window(self) -> int | None:
+        """The most episodes that this rank keeps of each group."""
+        window: int | None = self._config["options"].get("window")
+        return window
+
+    @property
+    def groups(self) -> tuple[str, ...] | None:
+        """The label of each environment of this rank."""
+        return self._groups
+
+    def update(
+        self,
+        rewards: TensorLike,
+        terminated: TensorLike,
+        truncated: TensorLike,
+        *,
+        valid_mask: TensorLike | None = None,
+        extras: Mapping[str, Any] | None = None,
+    ) -> None:
+        """Take one step of N environments, or a time-first block of T steps.
+
+        Args:
+            rewards: `[N]` or `[T, N]`, with a last axis of agents if there are any.
+            terminated: `[N]` or `[T, N]`.
+            truncated: Likewise, or a single `False`.
+            valid_mask: The shape of `rewards`. A masked reward adds nothing; time goes on.
+            extras: For each extra, values in the shape of `terminated`, or `(values, valid_mask)`.
+        """
+        own, store = self._format, self._store
+        steps = own.checked(rewards, terminated, truncated, valid_mask, extras)
+        steps, device = self._placed(steps)
+
+        def step(running: Running) -> tuple[Running, Sequence[Any]]:
+            running, ends = advance(_placed_like(running, device), own.rules, steps)
+            return running, () if ends is None else [store.batch(None, ends)]
+
+        store.advance(step)
+
+    def _placed(self, arrays: list[Any]) -> tuple[list[Any], torch.device | None]:
+        """As tensors on one device, or as NumPy arrays with None for the device."""
+        store = self._store
+        tensors = [x for x in arrays if x is not None and type(x) is not np.ndarray]
+        device = store.now.home
+        if not tensors and device == _CPU:
+            return arrays, None
+        # An accelerator's steps stay there even if the metric is on the CPU, so that none waits.
+        device = next((x.device for x in tensors if not x.is_cpu and not x.is_mps), device)
+        store.admit([device, *(x.device for x in tensors)])
+        if store.gradients and any(x.requires_grad for x in tensors):
+            return [on_device(x, device) for x in arrays], device
+        if device == _CPU:
+            return [on_host(x) for x in arrays], None
+        return [x if x is None else on_device(x, device).detach() for x in arrays], device
+
+    def _measure(self, _: None, env: Tensor, number: Tensor, *ends: Tensor) -> Any:
+        returns, discounted, length, terminated, *more = ends
+        counted = length > 0
         if self.episodes_per_env is not None:
-            counted = counted & (ends.number.flatten() < self.episodes_per_env)
-        returns = [*ends.returns.unbind(2), *ends.discounted.unbind(2)]
-        samples = [x.flatten() for x in (*returns, ends.length, ends.truncated)]
-        return Moments.of(self._empty.keys, samples, counted)
+            counted = counted & (number < self.episodes_per_env)
+        extras = extra_values(self._format.rules, more)
+        columns = [returns, discounted, length, ~terminated, *(values for values, _ in extras)]
+        samples = torch.column_stack([column.double() for column in columns])
+        always = counted[:, None].expand(-1, len(self._keys) - len(extras))
+        valid = torch.column_stack([always, *(counted & exists for _, exists in extras)])
+        group = (
+            on_device(self._group_of, env.device)[env] if self._groups else torch.zeros_like(env)
+        )
+        rows = Recent(self.window or 0, self._labels, samples, valid, group)
+        return rows if self.window else self._moments_of(rows)
+
+    def _moments_of(self, rows: Recent) -> Moments:
+        """The keys over all episodes, and then those of each group."""
+        samples, valid = rows.samples.T, rows.valid.T
+        overall = Moments.of(self._keys, samples, valid)
+        if rows.keys == (None,):
+            return overall
+        keys = [(label, key) for label in rows.keys for key in self._keys]
+        each = Moments.of(keys, samples, valid, rows.group)
+        if None in rows.keys:  # a rank without groups
+            at = rows.keys.index(None) * len(self._keys)
+            return overall.merge(each[:at], each[at + len(self._keys) :])
+        return overall.merge(each)
+
+    def _keys_of(self, labels: Iterable[str | None]) -> list[tuple[str, str]]:
+        return [(label, key) for label in labels if label is not None for key in self._keys]
+
+    def _moments(self) -> Moments:
+        """With the moments of the groups' means at the end."""
+        moments: Moments = self._moments_of(self._state) if self.window else self._state
+        each = moments[len(self._keys) :]
+        if not each.keys:
+            return moments
+        self._check_distinct(moments)
+        totals, sizes = (x.view(-1, len(self._keys)).T for x in each.sums(finite_only=True))
+        keys = self._keys_of([_OVER_GROUPS])
+        return moments.merge(Moments.of(keys, totals / sizes.clamp(min=1), sizes > 0))
+
+    def _check_distinct(self, moments: Moments) -> None:
+        labels = {key[0] for key in moments.keys[len(self._keys) :]}
+        more = [*self._keys_of([_OVER_GROUPS]), *((x, "episodes") for x in labels)]
+        ((name, count),) = Counter(map(key_name, (*moments.keys, *more))).most_common(1)
+        if labels and count > 1:
+            raise ValueError(f"Expected `groups` that give distinct keys, got {name!r} twice.")
 
     def compute(self) -> dict[str, Tensor]:
         """The means and the number of episodes, over all ranks."""
-        return self._state.means() | {"episodes": self._state.columns.size[-1].long()}
+        moments, result = self._moments(), dict[str, Tensor]()
+        means, sizes = list(moments.means().items()), moments.columns.size.long()
+        length, width = self._keys.index("length"), len(self._keys)
+        for first in range(0, len(means), width):
+            result.update(means[first : first + width])
+            label = moments.keys[first][:1] if first else ()
+            if label != (_OVER_GROUPS,):
+                result[key_name((*label, "episodes"))] = sizes[first + length]
+        return result
+
+    @synced
+    def describe(self) -> dict[str, dict[str, Tensor]]:
+        """The statistics behind each mean, over all ranks. For `mean_over_groups`, a sample is the
+        mean of one group."""
+        return self._moments().describe()
 
     @property
     def finished(self) -> bool:
-        """Whether every environment of this rank has its `episodes_per_env`. False without them."""
-        quota = self.episodes_per_env
-        return quota is not None and bool((self._running().number >= quota).all())
+        """Whether every environment of this rank has its `episodes_per_env`.
+
+        Without them, whether all have ended under `autoreset="never"`, and otherwise false.
+        """
+        running, quota = self._store.now.local, self.episodes_per_env
+        if quota is None and self.autoreset != "never":
+            return False
+        if type(running.number) is not np.ndarray:
+            running = self._store.read().local  # in the order of CUDA's streams
+        going_on = ~running.skipping if quota is None else running.number < quota
+        return not (np.count_nonzero(going_on) if type(going_on) is np.ndarray else going_on.any())
 
     @eager
     def restart(self, mask: TensorLike | None = None) -> None:
@@ -121,139 +250,52 @@ class EpisodeMetrics(MomentsMetric):
 
         Call it when you reset environments yourself, or resume with fresh ones.
         """
-        self._local = drop(self._running(), _env_mask(mask, self._num_envs, self._home))
+        (where,), device = self._placed([self._format.env_mask(mask)])
+        rules = self._format.rules
+        self._store.advance(lambda running: (drop(_placed_like(running, device), where, rules), ()))
 
     def reset(self) -> None:
         """Forget the finished episodes and renew the quota. Running episodes go on."""
         super().reset()
-        running = self._running()
-        self._local = running._replace(number=torch.zeros_like(running.number))
 
-    def _running(self) -> Running:
-        self._fold()
-        return Running(*self._local)
+    def _cleared(self, now: Snapshot) -> tuple[Any, Running]:
+        return now.empty, now.local._replace(number=now.local.number * 0)
 
-    def _load_local(self, saved: Any, source: str) -> None:
-        if len(saved[0]) != self._num_envs:
-            raise different("num_envs", self._num_envs, len(saved[0]), source)
-        super()._load_local(saved, source)
+    def _saved_local(self, local: Running) -> list[Any]:
+        own = local.mapped(partial(on_device, device=self._home))
+        returns = (x.reshape(self.num_envs, -1) for x in (own.returns, own.discounted))
+        saved = [*returns, own.length, own.skipping, own.number]
+        return [*saved, own.extras, self._groups] if own.extras or self._groups else saved
 
-
-class EpisodeTracker:
-    """Gives the episodes themselves, by the rules of `EpisodeMetrics`. It is no Metric.
-
-    Args:
-        num_envs: The number of environments.
-        autoreset: As for `EpisodeMetrics`.
-        gamma: The discount of `discounted_return`.
-        first_episode: Each environment numbers its episodes from here: one integer, or one each.
-
-    Example:
-        >>> tracker = EpisodeTracker(1, autoreset="same_step")
-        >>> tracker.update([[1.0], [2.0]], [[False], [True]], [[False], [False]]).episode_return
-        tensor([3.], dtype=torch.float64)
-    """
-
-    def __init__(
-        self,
-        num_envs: int,
-        *,
-        autoreset: str | Enum,
-        gamma: float = 1.0,
-        first_episode: TensorLike = 0,
-    ) -> None:
-        self._num_envs = whole_number("num_envs", num_envs)
-        self._autoreset, self._gamma = _mode(autoreset), non_negative("gamma", gamma)
-        first = as_operand("first_episode", first_episode).cpu()
-        if first.shape not in ((), (num_envs,)):
-            raise wrong_shape("first_episode", f"[] or [{num_envs}]", first)
-        if first.is_floating_point() or (first < 0).any():
-            raise ValueError(f"Expected `first_episode` to be integers >= 0, got {first_episode}.")
-        running = start(self._num_envs, 1)
-        self._running = running._replace(number=running.number + first)
-
-    @property
-    def episode(self) -> Int64[Tensor, "envs"]:
-        """The number of each environment's running episode."""
-        return self._running.number.clone()
-
-    @property
-    def skipping(self) -> Bool[Tensor, "envs"]:
-        """Where the next step only resets the environment, and belongs to no episode."""
-        return self._running.skipping.clone()
-
-    @eager
-    def update(
-        self, rewards: TensorLike, terminated: TensorLike, truncated: TensorLike
-    ) -> Episodes:
-        """Take one step `[N]` or a block `[T, N]`, and return the episodes that ended.
-
-        Returns:
-            A named tuple of CPU tensors, one entry per episode: `env`, `episode`,
-            `episode_return`, `discounted_return`, `length` and `truncated`.
-        """
-        given = _checked(rewards, terminated, truncated, self._num_envs, None)
-        steps = [as_operand("steps", x).detach().cpu().reshape(-1, self._num_envs) for x in given]
-        if len(steps[0]) == 0:
-            none = self._running.number[:0]
-            return Episodes(none, none, none.double(), none.double(), none, none.bool())
-        self._running, ends = _advance(self._running, steps, self._autoreset, self._gamma)
-        time, env = ends.ended.nonzero(as_tuple=True)
-        at = ends.slot[time, env], env
-        returns = ends.returns[at][:, 0], ends.discounted[at][:, 0]
-        return Episodes(env, ends.number[at], *returns, ends.length[at], ends.truncated[at])
-
-    def restart(self, mask: TensorLike | None = None) -> None:
-        """As `EpisodeMetrics.restart`. A dropped episode that had steps uses up its number."""
-        running = self._running
-        where = _env_mask(mask, self._num_envs, running.number.device)
-        number = running.number + (where & (running.length > 0))
-        self._running = drop(running, where)._replace(number=number)
+    def _loaded_local(self, saved: Any, state: Any, source: str) -> Running:
+        returns, discounted, length, skipping, number = map(on_host, saved[:5])
+        extras, groups = saved[5:] or ((), None)
+        if len(length) != self.num_envs:
+            raise different("num_envs", self.num_envs, len(length), source)
+        if groups != self._groups:
+            raise different("groups", self._groups, groups, source)
+        like = self._format.start()
+        with np.errstate(all="ignore"):
+            discount = (self.gamma**length).reshape(like.discount.shape)
+        sums = (x.reshape(like.returns.shape) for x in (returns, discounted))
+        return Running._make([*sums, discount, length, skipping, number, (*map(on_host, extras),)])
 
 
-def _mode(autoreset: object) -> str:
-    mode = autoreset.name.lower() if isinstance(autoreset, Enum) else autoreset
-    if not isinstance(mode, str) or mode not in _MODES:
+def _placed_like(running: Running, device: torch.device | None) -> Running:
+    if device is None:
+        return running if type(running.number) is np.ndarray else running.mapped(on_host)
+    running = running.mapped(partial(on_device, device=device))
+    if running.discount.is_inference() and not torch.is_inference_mode_enabled():
+        return running._replace(discount=running.discount.clone())  # autograd would save it
+    return running
+
+
+def _group_labels(groups: Any, envs: int) -> tuple[str, ...]:
+    many = isinstance(groups, Iterable) and not isinstance(groups, str | Mapping | set | frozenset)
+    labels = [python_scalar(label) for label in groups] if many else []
+    if len(labels) != envs or not all(isinstance(label, str | int) for label in labels):
         raise ValueError(
-            f"Expected `autoreset` to be one of {_MODES} or Gymnasium's enum, got {autoreset!r}."
+            f"Expected `groups` to be {envs} strings or integers, one per environment, got "
+            f"{groups!r:.80}."
         )
-    return mode
-
-
-def _checked(
-    rewards: object,
-    terminated: object,
-    truncated: object,
-    envs: int,
-    agents: tuple[str, ...] | None,
-) -> tuple[Array, Array, Array]:
-    values = as_operand_or_array("rewards", rewards)
-    ended = as_operand_or_array("terminated", terminated)
-    cut = as_operand_or_array("truncated", truncated)
-    shape = ended.shape
-    if len(shape) not in (1, 2) or shape[-1] != envs:
-        raise wrong_shape("terminated", f"[{envs}] or [T, {envs}], for `num_envs`", ended)
-    if cut.shape != shape:
-        raise wrong_shape("truncated", f"{list(shape)}, like `terminated`", cut)
-    expected = (*shape, len(agents)) if agents else shape
-    if values.shape != expected:
-        raise wrong_shape("rewards", f"{list(expected)}, to match `terminated`", values)
-    return values, ended, cut
-
-
-def _advance(
-    running: Running, block: Iterable[Tensor], autoreset: str, gamma: float
-) -> tuple[Running, Ends]:
-    rewards, terminated, truncated = block
-    rewards = rewards.double() if rewards.ndim == 3 else rewards.double()[..., None]
-    flags = terminated.bool(), truncated.bool()
-    return advance(running, rewards, *flags, skip_after_end=autoreset == "next_step", gamma=gamma)
-
-
-def _env_mask(mask: object, envs: int, device: torch.device) -> Tensor:
-    if mask is None:
-        return torch.ones(envs, dtype=torch.bool, device=device)
-    flags = as_operand("mask", mask)
-    if flags.shape != (envs,):
-        raise wrong_shape("mask", f"[{envs}]", flags)
-    return move(flags.bool(), device)
+    return tuple(str.__str__(x) if isinstance(x, str) else str(x) for x in labels)

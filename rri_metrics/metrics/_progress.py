@@ -69,22 +69,25 @@ def own_copy(name: str, value: Any, agents: Sequence[str]) -> Any:
     """A checked score or fitness in the caller's type, safe from their next write to it."""
     if isinstance(value, float):
         return value
-    _as_row(name, value, agents)
-    return tree_map(_copy_of_leaf, value)
+    if _as_row(name, value, agents).is_meta:
+        raise ValueError(f'Expected `{name}` to hold values, got a tensor on "meta".')
 
+    def copy_of(leaf: Any) -> Any:
+        is_tensor = isinstance(leaf, Tensor)
+        return as_tensor(name, leaf).detach().clone() if is_tensor else copy.copy(leaf)
 
-def _copy_of_leaf(leaf: Any) -> Any:
-    return leaf.detach().clone() if isinstance(leaf, Tensor) else copy.copy(leaf)
+    return tree_map(copy_of, value)
 
 
 def _plain_rows(name: str, values: Iterable[Any], agents: Sequence[str]) -> list[Any]:
     return [
-        x if type(x) is float else _as_row(name, x, agents).cpu().double().tolist() for x in values
+        x if type(x) is float else _as_row(name, x, agents).cpu().double().tolist()
+        for x in list(values)  # a copy, since another thread may append
     ]
 
 
 def _as_row(name: str, value: Any, agents: Sequence[str]) -> Tensor:
-    if isinstance(value, Mapping) and agents and value.keys() == set(agents):
+    if isinstance(value, Mapping) and agents and set(value.keys()) == set(agents):
         value = [value[agent] for agent in agents]
     row = as_tensor(name, value)
     if row.ndim > 1 or (row.ndim == 1 and agents and len(row) != len(agents)):

@@ -1,6 +1,6 @@
 """How good a view scorer's choices are."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import torch
@@ -12,13 +12,16 @@ from rri_metrics._options import whole_number
 from rri_metrics._state import Moments, MomentsMetric
 from rri_metrics.functional._ranking import judge_ranking
 
+_NAN_RATE = "nan_score_rate"
+
 
 class CandidateRankingMetrics(MomentsMetric):
     """Judge a model's scores of candidates against the oracle's gains.
 
     `compute()` gives means over decisions: `top<k>_hit` (a best candidate is among the k highest
     scores), `regret` (best gain minus chosen gain), `spearman` and `valid_candidates`. Tied scores
-    count by their expectation under a random order.
+    count by their expectation under a random order. `describe()` also has `nan_score_rate`, the
+    share of the valid candidates whose score is NaN.
 
     Args:
         top_k: The k of each hit rate.
@@ -32,7 +35,7 @@ class CandidateRankingMetrics(MomentsMetric):
         given = top_k if isinstance(top_k, Iterable) else [top_k]
         top_k = tuple(sorted({whole_number("top_k", k) for k in given}))
         keys = [*(f"top{k}_hit" for k in top_k), "regret", "spearman", "valid_candidates"]
-        super().__init__(Moments.empty(keys), {"top_k": top_k}, **metric_kwargs)
+        super().__init__(Moments.empty([*keys, _NAN_RATE]), {"top_k": top_k}, **metric_kwargs)
 
     def update(
         self, scores: TensorLike, gains: TensorLike, valid_mask: TensorLike | None = None
@@ -54,4 +57,14 @@ class CandidateRankingMetrics(MomentsMetric):
         if gains.shape[1] == 0:  # an absent candidate changes nothing, and gives `max` an element
             scores, gains, valid = (pad(x, (0, 1)) for x in (scores, gains, valid))
         judged = judge_ranking(scores.double(), gains.double(), valid, self.top_k)
-        return Moments.of(self._empty.keys, *judged)
+        candidates = (valid & gains.isfinite()).flatten()
+        nan_rate = Moments.of([_NAN_RATE], scores.isnan().reshape(1, -1), candidates)
+        return Moments.of(self._empty.keys[:-1], *judged).merge(nan_rate)
+
+    def compute(self) -> dict[str, Tensor]:
+        """The means, over all ranks."""
+        return {key: mean for key, mean in self._state.means().items() if key != _NAN_RATE}
+
+    def _state_in(self, content: Mapping[str, Any], source: str) -> Moments:
+        """A checkpoint may lack `nan_score_rate`."""
+        return Moments.empty(self._empty.keys).merge(super()._state_in(content, source))

@@ -88,14 +88,14 @@ class SelectedRolloutMetrics(MomentsMetric):
             final_error: $d_H$, likewise.
             valid_mask: The shape of `rewards`; nonzero is valid.
         """
-        if self._stage_if_familiar(rewards, valid_mask, initial_error, final_error):
+        if self._store.add_if_familiar(rewards, valid_mask, initial_error, final_error):
             return
         rewards, initial, final, mask = check_rollouts(
             rewards, initial_error, final_error, valid_mask
         )
         if rewards.numel() >= _LARGE and rewards.ndim == 2 and rewards.device == self._home:
             sums = sum_steps_via_numpy(
-                rewards if self._in_forward else rewards.detach(), mask, self.gamma
+                rewards if self._store.gradients else rewards.detach(), mask, self.gamma
             )
             self._stage(*sums, initial, final, label="summed")
         else:

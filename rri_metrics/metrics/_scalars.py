@@ -34,12 +34,12 @@ class ScalarMetrics(MomentsMetric):
         self, values: Mapping[str, TensorLike], valid_mask: TensorLike | None = None
     ) -> None:
         """Add samples; a tensor of n elements is n of them. A mask has the shape of every value."""
-        checked = []
+        batches = []
         for name, value in named_items("values", values):
             samples = as_operand(name, value)
-            checked.append((name, samples, as_mask(valid_mask, samples.shape, f"`{name}`")))
-        for name, samples, mask in checked:
-            self._stage(samples.flatten(), None if mask is None else mask.flatten(), label=name)
+            mask = as_mask(valid_mask, samples.shape, f"`{name}`")
+            batches.append((name, [samples.flatten(), None if mask is None else mask.flatten()]))
+        self._stage_all(batches)
 
     def _measure(self, name: str, samples: Tensor, mask: Tensor | None) -> Moments:
         return Moments.of([name], samples[None], mask)

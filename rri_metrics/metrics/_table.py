@@ -13,15 +13,14 @@ from torch import Tensor
 from rri_metrics._extras import needs_extra
 from rri_metrics._inputs import Array, TensorLike, as_operand, move, named_items, wrong_shape
 from rri_metrics._options import distinct_names
-from rri_metrics._state import Block, MergeableMetric, Moments, Rows, synced
+from rri_metrics._state import Block, MergeableMetric, Moments, Rows, at, synced
 
 
 class Table(NamedTuple):
     """The distinct rows, in the order of their labels."""
 
     labels: dict[str, np.ndarray]
-    scores: dict[str, Tensor]
-    given: dict[str, Tensor]  # which rows have this score
+    scores: dict[str, tuple[Tensor, Tensor]]  # the rows that have this score, and their values
 
 
 class ScoreTable(MergeableMetric[Rows]):
@@ -51,9 +50,12 @@ class ScoreTable(MergeableMetric[Rows]):
             raise ValueError(f"Expected `keys` that `update` can take as keywords, got {taken}.")
         super().__init__(Rows(), {"keys": self._keys}, **metric_kwargs)
 
-    @property
-    def _home(self) -> torch.device:
-        return torch.device("cpu") if self.compute_on_cpu else super()._home
+    def _home_for(self, device: torch.device) -> torch.device:
+        return torch.device("cpu") if self.compute_on_cpu else super()._home_for(device)
+
+    def _filter_kwargs(self, **kwargs: Any) -> dict[str, Any]:
+        """A `MetricCollection` would pass the keywords of its other metrics as labels."""
+        return {name: x for name, x in kwargs.items() if name in ("scores", *self._keys)}
 
     def update(self, scores: Mapping[str, TensorLike] | tuple[Any, ...], **labels: Any) -> None:
         """Add B rows.
@@ -61,7 +63,7 @@ class ScoreTable(MergeableMetric[Rows]):
         Args:
             scores: `[B]` values by name: a mapping, or a named tuple such as the result of
                 `summarize_rollouts`. Scalars are one row.
-            **labels: Every key: one string or integer for all rows, or B of them.
+            **labels: Every key: one string or number for all rows, or B of them.
         """
         named = scores._asdict() if hasattr(scores, "_asdict") else scores
         columns = {name: as_operand(name, x) for name, x in named_items("scores", named)}
@@ -97,36 +99,43 @@ class ScoreTable(MergeableMetric[Rows]):
     def to_frame(self) -> Any:
         """A pandas table of all ranks' rows, sorted by the keys: the keys, then the scores by name.
 
-        Scores are float64, and NaN where a row lacks one. Integer labels sort before strings.
+        Scores are float64, and NaN where a row lacks one. Numbers sort before strings.
         """
         with needs_extra("report"):
             import pandas as pd
         table = self._table()
-        scores = {name: column.numpy() for name, column in table.scores.items()}
+        rows = len(table.labels[self._keys[0]])
+        scores = {name: np.full(rows, math.nan) for name in table.scores}
+        for name, (having, values) in table.scores.items():
+            scores[name][having.numpy()] = values.numpy()
         return pd.DataFrame(table.labels | scores).infer_objects()
 
     def _moments(self) -> Moments:
-        _, scores, given = self._table()
-        each = (Moments.of([name], scores[name][None], given[name]) for name in scores)
-        return self._at_home(Moments.empty().merge(*each))
+        each = (Moments.of([name], x[None]) for name, (_, x) in self._table().scores.items())
+        moments: Moments = at(self._home, Moments.empty().merge(*each))
+        return moments
 
     def _table(self) -> Table:
         blocks = list(map(Block._make, self._state.blocks))
         columns = ([block.labels[i] for block in blocks] for i in range(len(self._keys)))
         distinct, row = _distinct_rows(columns)
-        table = Table(dict(zip(self._keys, distinct, strict=True)), {}, {})
-        rows = torch.split(row, [len(block.scores) for block in blocks])
+        table = Table(dict(zip(self._keys, distinct, strict=True)), {})
+        pieces: dict[str, list[tuple[Tensor, Tensor]]] = {}
+        for block, own in zip(
+            blocks, torch.split(row, [len(x.scores) for x in blocks]), strict=True
+        ):
+            for name, column in zip(block.names, block.scores.unbind(1), strict=True):
+                pieces.setdefault(name, []).append((own, column))
         conflicts = []
-        for name in sorted({name for block in blocks for name in block.names}):
-            having = [pair for pair in zip(blocks, rows, strict=True) if name in pair[0].names]
-            values = torch.cat([block.scores[:, block.names.index(name)] for block, _ in having])
-            at = torch.cat([own for _, own in having])
-            mean, given, differs = _collapse(move(values, at.device), at, len(distinct[0]))
-            table.scores[name], table.given[name] = mean, given
+        for name in sorted(pieces):
+            rows, values = (torch.cat(x) for x in zip(*pieces[name], strict=True))
+            having, index = torch.unique(rows, return_inverse=True)
+            mean, differs = _collapse(move(values, rows.device), index, len(having))
+            table.scores[name] = having, mean
             if differs.any():
-                first = int(differs.nonzero()[0])
+                first = int(having[differs][0])
                 where = ", ".join(f"{key}={own[first]!r}" for key, own in table.labels.items())
-                conflicts.append(f"{where} has {name} = {values.cpu()[at == first].tolist()[:5]}")
+                conflicts.append(f"{where} has {name} = {values.cpu()[rows == first].tolist()[:5]}")
         if conflicts:
             warnings.warn(
                 f"Rows with the same labels differ, and were averaged: {conflicts[0]}. If they are "
@@ -139,12 +148,17 @@ class ScoreTable(MergeableMetric[Rows]):
 def _label_column(key: str, value: Any, rows: int) -> Array:
     if isinstance(value, Tensor):
         if value.is_floating_point() or value.is_complex() or value.dtype is torch.bool:
-            raise ValueError(f"Expected `{key}` to be strings or integers, got {value.dtype}.")
+            raise ValueError(
+                f"Expected `{key}` to be strings or integers, got {value.dtype}. Give a float "
+                "label as a Python number, which no cast has rounded."
+            )
         if value.shape not in ((), (rows,)):
             raise wrong_shape(key, f"[] or [{rows}]", value)
-        return value.long().expand(rows)
+        return as_operand(key, value).long().expand(rows)
     if hasattr(value, "tolist"):  # NumPy and pandas
-        value = value.tolist()
+        array = np.asarray(value)
+        # By way of its digits, a float32 0.1 is the label 0.1.
+        value = (array.astype(str).astype(float) if array.dtype.kind == "f" else value).tolist()
     if isinstance(value, str | bytes) or not isinstance(value, Sequence):
         return np.full(rows, _label(key, value), dtype=object)
     if len(value) != rows:
@@ -154,11 +168,14 @@ def _label_column(key: str, value: Any, rows: int) -> Array:
     return np.fromiter(value, object, rows)
 
 
-def _label(key: str, value: object) -> str | int:
+def _label(key: str, value: object) -> str | float:
+    if isinstance(value, float | np.floating) and math.isfinite(value):
+        number = float(str(value))
+        return int(number) if number.is_integer() and abs(number) < 2**53 else number  # 1.0 is 1
     if isinstance(value, np.generic | Tensor) and value.ndim == 0:
         value = value.item()
     if isinstance(value, bool) or not isinstance(value, str | int):
-        raise ValueError(f"Expected `{key}` to be strings or integers, got {value!r}.")
+        raise ValueError(f"Expected `{key}` to be strings or finite numbers, got {value!r}.")
     return str.__str__(value) if isinstance(value, str) else int(value)
 
 
@@ -179,8 +196,8 @@ def _distinct_rows(columns: Iterable[Iterable[Any]]) -> tuple[list[np.ndarray], 
     return [own[c[first]] for own, c in zip(names, codes, strict=True)], torch.from_numpy(row)
 
 
-def _collapse(values: Tensor, row: Tensor, rows: int) -> tuple[Tensor, Tensor, Tensor]:
-    """Per row: the mean of its finite values, whether it has any value, and whether they differ."""
+def _collapse(values: Tensor, row: Tensor, rows: int) -> tuple[Tensor, Tensor]:
+    """Per row: the mean of its finite values, and whether they differ."""
 
     def reduced(x: Tensor, how: str, fill: float) -> Tensor:
         return x.new_full((rows,), fill).scatter_reduce(0, row, x, how)
@@ -191,7 +208,7 @@ def _collapse(values: Tensor, row: Tensor, rows: int) -> tuple[Tensor, Tensor, T
     high = reduced(values.detach().where(finite, -math.inf), "amax", -math.inf)
     # About the lowest value, so that copies of one value give exactly that value.
     mean = low + reduced((values - low[row]).where(finite, 0.0), "sum", 0) / count.clamp(min=1)
-    others = reduced(values.detach().where(~finite, 0.0), "sum", 0).where(given > 0, math.nan)
+    others = reduced(values.detach().where(~finite, 0.0), "sum", 0)
     # The same rollout in another batch may differ by float32 rounding.
     differs = (count < given) | ~torch.isclose(low, high, rtol=1e-6, atol=0)
-    return mean.where(count > 0, others), given > 0, differs & (count > 0)
+    return mean.where(count > 0, others), differs & (count > 0)

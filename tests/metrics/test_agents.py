@@ -3,6 +3,7 @@ import math
 import pickle
 import time
 from collections import deque
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -12,6 +13,8 @@ from hypothesis import strategies as st
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from rri_metrics import AgentMetrics, BaseMetrics, MultiAgentMetrics, ScalarMetrics
+from rri_metrics._state import queue
+from rri_metrics._state.devices import Streams
 from tests.state.cases import saved
 from tests.support import raises, run_ranks, unchecked
 
@@ -55,13 +58,14 @@ def test_log_takes_numbers_and_counts_each_element():
     assert metrics.describe()["loss"]["count"] == 11
 
 
-def test_many_floats_are_folded_as_they_come():
+def test_many_floats_are_folded_as_they_come(monkeypatch):
+    monkeypatch.setattr(queue, "MAX_BATCHES", 16)
     single, multi = AgentMetrics(), MultiAgentMetrics(["a"])
     with unchecked():
         for index in range(70_001):
             single.log("x", float(index))
             multi.log("x", float(index), "a")
-    assert max(len(single._floats[None]["x"]), len(multi._floats["a"]["x"])) < 10_000
+    assert max(single._store.now.queue.length, multi._store.now.queue.length) < 16
     assert single.get_mean("x") == multi.get_mean("x", "a") == 35_000
 
 
@@ -300,6 +304,52 @@ def test_equality_and_copies():
         assert (twin != metrics) is True
     assert metrics != AgentMetrics()
     assert metrics != 1
+    assert (metrics.__eq__(1), metrics.__ne__(1)) == (NotImplemented, NotImplemented)
+    assert metrics == mock.ANY
+
+
+def test_a_with_block_clears_on_exit():
+    with raises(KeyError), busy() as metrics:
+        assert metrics.get_mean("loss", "a") == 0.1
+        raise KeyError
+    assert math.isnan(metrics.get_mean("loss", "a"))
+    assert (metrics.scores, metrics.steps) == ([], 7)
+
+
+def test_a_subclass_of_the_base_needs_no_update():
+    class Listing(BaseMetrics):
+        def log(self, name, value):
+            self.scores.append(value)
+
+        log_histogram = get_histogram = log
+
+    metrics = Listing()
+    metrics.update({"a": 1.0, "b": 2.0})
+    assert metrics.compute() == {"agent/score": 1.5}
+
+
+def test_logging_floats_does_not_recompile_the_caller():
+    graphs, ran = [], []
+
+    def backend(graph, _):
+        graphs.append(graph)
+        return lambda *args: ran.append(1) or graph(*args)
+
+    single, multi = AgentMetrics(), MultiAgentMetrics(["a"])
+
+    @torch.compile(backend=backend)
+    def step(x):
+        y = x.sin()
+        single.log("rate", 0.25)
+        multi.log("rate", 0.25, "a")
+        return y * 2
+
+    single.log("rate", 0.25)
+    with unchecked():
+        for _ in range(20):
+            step(torch.ones(2))
+    assert (len(graphs), len(ran)) == (2, 40)
+    assert single.describe()["rate"]["count"] == multi.describe()["rate/a"]["count"] + 1 == 21
 
 
 def test_reading_does_not_change_equality():
@@ -323,7 +373,8 @@ class CopiesToTheHost(TorchDispatchMode):
         return func(*args, **(kwargs or {}))
 
 
-def test_a_metric_on_the_cpu_queues_an_accelerators_tensors_and_copies_once():
+def test_a_metric_on_the_cpu_queues_an_accelerators_tensors_and_copies_once(monkeypatch):
+    monkeypatch.setattr(Streams, "admit", lambda *_: None)  # "meta" stands in for a GPU
     metrics = AgentMetrics()
     with CopiesToTheHost() as copies:
         for _ in range(20):

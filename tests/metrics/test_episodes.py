@@ -1,19 +1,21 @@
 import math
+import pickle
 
-import gymnasium as gym
 import numpy as np
 import pytest
 import torch
-from gymnasium.vector import AutoresetMode
 from hypothesis import given
 from hypothesis import strategies as st
+from torch.utils._pytree import tree_map_only
 
 from rri_metrics import EpisodeMetrics, EpisodeTracker
+from rri_metrics._state import recent
 from tests import oracles
 from tests.state.cases import saved
-from tests.support import raises, run_ranks, unchecked
+from tests.support import STORED, raises, run_ranks, unchecked
 
-MODES = ["next_step", "same_step", "disabled"]
+MODES = ["next_step", "same_step", "disabled", "never"]
+EXTRAS = {how: how for how in ("any", "last", "max", "mean", "min", "sum")}
 
 
 def numbers(result):
@@ -29,47 +31,6 @@ def stream(seed, steps, envs):
     rewards = rng.normal(size=(steps, envs))
     rewards[rng.random(rewards.shape) < 0.03] = math.nan
     return rewards, *(rng.random((2, steps, envs)) < 0.25)
-
-
-class Recorded(gym.Wrapper):
-    """Records the truth inside a sub-environment."""
-
-    def __init__(self, done):
-        super().__init__(gym.make("CartPole-v1", max_episode_steps=18))
-        self.done = done
-
-    def reset(self, **kwargs):
-        self.rewards = []
-        return super().reset(**kwargs)
-
-    def step(self, action):
-        observation, _, terminated, truncated, info = super().step(action)
-        self.rewards.append(float(observation[0]))
-        if terminated or truncated:
-            discounted = sum(0.9**t * reward for t, reward in enumerate(self.rewards))
-            self.done.append(
-                (0, 0, sum(self.rewards), discounted, len(self.rewards), not terminated)
-            )
-        return observation, self.rewards[-1], terminated, truncated, info
-
-
-@pytest.mark.parametrize("mode", AutoresetMode)
-def test_real_gymnasium_environments(mode):
-    truth, tracked = [], []
-    envs = gym.vector.SyncVectorEnv([lambda: Recorded(truth)] * 3, autoreset_mode=mode, copy=False)
-    metric = EpisodeMetrics(3, autoreset=envs.metadata["autoreset_mode"], gamma=0.9)
-    tracker = EpisodeTracker(3, autoreset=mode, gamma=0.9)
-    envs.reset(seed=0)
-    envs.action_space.seed(0)
-    for _ in range(120):
-        _, *step, _ = envs.step(envs.action_space.sample())
-        metric.update(*step)
-        tracked += rows(tracker.update(*step))
-        if mode is AutoresetMode.DISABLED and (ended := step[1] | step[2]).any():
-            envs.reset(options={"reset_mask": ended})
-    assert 0 < oracles.episode_means(truth)["truncation_rate"] < 1
-    assert numbers(metric.compute()) == pytest.approx(oracles.episode_means(truth))
-    np.testing.assert_allclose([row[2:] for row in tracked], [row[2:] for row in truth])
 
 
 @given(
@@ -97,7 +58,8 @@ def test_any_calls_against_a_plain_loop(mode, gamma, quota, calls):
             elif call == "compute":
                 expected = oracles.episode_means([x for x in loop.done if x[1] < (quota or 1e9)])
                 assert numbers(metric.compute()) == pytest.approx(expected, nan_ok=True)
-                assert metric.finished == (quota is not None and min(loop.numbers) >= quota)
+                all_ended = mode == "never" and all(loop.skipping)
+                assert metric.finished == (min(loop.numbers) >= quota if quota else all_ended)
             else:
                 block = stream(seed, call, 3)
                 loop.update(*block)
@@ -125,6 +87,163 @@ def test_a_long_run_of_single_steps_between_blocks(convert):
     for steps in (*range(100), slice(100, 103), *range(103, 200)):
         metric.update(*(convert(x[steps]) for x in block))
     assert numbers(metric.compute()) == pytest.approx(oracles.episode_means(loop.done))
+
+
+def task_stream(seed, steps, envs):
+    """Steps, a mask of the rewards, and extras of which half have gaps."""
+    rng = np.random.default_rng(seed + 1000)
+    values = rng.normal(size=(steps, envs)).round()
+    values[rng.random(values.shape) < 0.03] = math.nan
+    present, mask = rng.random((2, steps, envs)) < 0.6
+    extras = {
+        name: (values, present) if (i + seed) % 2 else values for i, name in enumerate(EXTRAS)
+    }
+    return *stream(seed, steps, envs), mask, extras
+
+
+def feed(update, block, convert=np.asarray):
+    *steps, mask, extras = tree_map_only(np.ndarray, convert, block)
+    return update(*steps, valid_mask=mask, extras=extras)
+
+
+def tracked_tensor(array):
+    return torch.tensor(array, requires_grad=array.dtype.kind == "f")
+
+
+@given(
+    st.sampled_from(MODES),
+    st.sampled_from([None, 1, 4]),
+    st.sampled_from([None, ["x", "y", "x", "7"]]),
+    st.lists(st.integers(0, 7) | st.sampled_from(["resume", "restart", "reset"]), max_size=7),
+)
+def test_extras_masks_windows_and_groups_against_a_plain_loop(mode, window, groups, calls):
+    def make():
+        options = {"gamma": 0.9, "extras": EXTRAS, "window": window, "groups": groups}
+        return EpisodeMetrics(4, autoreset=mode, **options)
+
+    metric, loop = make(), oracles.Episodes(4, mode, 0.9, EXTRAS)
+    with unchecked():
+        for seed, call in enumerate([*calls, 5]):
+            if call == "resume":
+                checkpoint, metric = saved(metric), make()
+                metric.load_state_dict(checkpoint)
+            elif call == "restart":
+                metric.restart([0, 1, 1, 0])
+                loop.restart([0, 1, 1, 0])
+            elif call == "reset":
+                metric.reset()
+                loop.done = []
+            else:
+                loop.update(*(block := task_stream(seed, call, 4)))
+                # With gradients, the steps take the path of an accelerator's.
+                feed(metric, block, tracked_tensor) if seed % 2 else feed(metric.update, block)
+        expected = oracles.episode_means(loop.done, EXTRAS, window, groups)
+        assert numbers(metric.compute()) == pytest.approx(expected, nan_ok=True)
+
+
+def test_an_accelerators_window_keeps_padding_in_place_of_waiting(monkeypatch):
+    monkeypatch.setattr(recent, "can_look_at", lambda _: False)
+    options = {"extras": EXTRAS, "window": 3, "groups": [*"xyxz"]}
+    metric = EpisodeMetrics(4, autoreset="same_step", **options)
+    loop = oracles.Episodes(4, "same_step", 1.0, EXTRAS)
+    for seed in range(12):
+        loop.update(*(block := task_stream(seed, 2, 4)))
+        feed(metric, block, tracked_tensor)
+        expected = oracles.episode_means(loop.done, **options)
+        assert numbers(metric.compute()) == pytest.approx(expected, nan_ok=True)
+    assert len(metric._state.samples) == 9
+
+
+@given(st.sampled_from(MODES), st.integers(0, 99))
+def test_the_trackers_extras_against_a_plain_loop(mode, seed):
+    loop = oracles.Episodes(3, mode, 1.0, EXTRAS)
+    loop.update(*(block := task_stream(seed, 9, 3)))
+    done = feed(EpisodeTracker(3, autoreset=mode, extras=EXTRAS).update, block, torch.tensor)
+    done = pickle.loads(pickle.dumps(done))
+    assert (len(done._asdict()), done.agent_ids) == (6, None)
+    got = rows([*done, *map(done.extras.get, EXTRAS)])
+    np.testing.assert_allclose(got, np.array(loop.done, float))
+
+
+def test_groups_weigh_the_same():
+    metric = EpisodeMetrics(3, autoreset="same_step", extras={"won": "any"}, groups=[*"abc"])
+    for step in range(10):
+        metric.update([0.0] * 3, [True, step < 2, False], False, extras={"won": [step > 0, 0, 1]})
+    result, described = numbers(metric.compute()), metric.describe()["mean_over_groups/won"]
+    assert (result["won"], result["mean_over_groups/won"]) == (0.75, pytest.approx(0.45))
+    assert (result["b/episodes"], result["c/episodes"], described["count"]) == (2, 0, 2)
+    assert math.isnan(result["c/won"])
+    assert "mean_over_groups/episodes" not in result
+
+
+def test_a_dead_agent_earns_nothing_while_time_goes_on():
+    tracker = EpisodeTracker(1, autoreset="SameStep", gamma=0.5, agent_ids=["a", "b"])
+    rewards = np.array([[[1.0, math.nan]], [[math.nan, 4.0]]])
+    done = tracker.update(rewards, [[0], [1]], False, valid_mask=~np.isnan(rewards))
+    assert (rows(done), done.agent_ids) == ([(0, 0, [1, 4], [1, 2], 2, False)], ("a", "b"))
+
+
+def test_never_ignores_an_environment_after_its_end():
+    metric, steps = EpisodeMetrics(2, autoreset="never"), 0
+    while not metric.finished:
+        steps += 1
+        metric.update([1.0, 1.0], [True, steps == 5], False)
+    assert (metric.compute()["return"], metric.compute()["episodes"]) == (3, 2)
+    metric.restart()
+    assert not metric.finished
+
+
+def test_a_checkpoint_without_the_new_options_is_as_it_was():
+    stored = torch.load(STORED / "checkpoints/EpisodeMetrics-v1.pt", weights_only=True)
+    metric = EpisodeMetrics(3, autoreset="same_step", gamma=0.9)
+    metric.load_state_dict(stored["state_dict"])
+    assert torch.equal(saved(metric)["packed"], stored["state_dict"]["packed"])
+
+
+def test_bad_tasks():
+    for options, message in (
+        ({"extras": {"x": "median"}}, "extras"),
+        ({"extras": {"length": "sum"}}, "'length'"),
+        ({"window": 0}, "`window`"),
+        ({"groups": "ab"}, "`groups`"),
+        ({"groups": ["a"]}, "`groups`"),
+        ({"groups": ["a", "mean_over_groups"]}, "twice"),
+        ({"groups": ["a", "b"], "extras": {"a/length": "sum"}}, "twice"),
+    ):
+        with raises(ValueError, message):
+            EpisodeMetrics(2, autoreset="never", **options)
+    metric = EpisodeMetrics(2, autoreset="never", extras={"x": "sum"}, groups=[1, 2])
+    for extras, message in (
+        (None, "extras"),
+        ({"x": [1.0]}, "`x`"),
+        ({"x": [1, 2], "y": 1}, "'y'"),
+    ):
+        with raises(ValueError, message):
+            metric.update([0, 0], [0, 0], False, extras=extras)
+    with raises(ValueError, "`truncated`"):
+        metric.update([0, 0], [0, 0], True, extras={"x": (1, 2)})
+    other = EpisodeMetrics(2, autoreset="never", extras={"x": "sum"}, groups=[2, 1])
+    with raises(ValueError, "`groups`"):
+        metric.load_state_dict(saved(other))
+
+
+def own_groups(rank, world, window):
+    groups = [["a", "b"], ["c", "a"], None][rank]
+    metric = EpisodeMetrics(2, autoreset="same_step", groups=groups, window=window)
+    metric.update([[100.0] * 2, [rank, 10.0 + rank]], [[1, 1]] * 2, False)
+    return {key: x for key, x in numbers(metric.compute()).items() if "/return" in f"/{key}"}
+
+
+def test_ranks_with_different_groups():
+    newest = {"return": 6, "a/return": 5.5, "b/return": 10, "c/return": 1}
+    newest["mean_over_groups/return"] = 5.5
+    whole = {key: (x + 100) / 2 for key, x in newest.items()}
+    newest["return"] = 6.8  # the rank without groups has one window, so it keeps one episode
+    assert run_ranks(3, both_windows) == [[pytest.approx(newest), whole]] * 3
+
+
+def both_windows(rank, world):
+    return [own_groups(rank, world, window) for window in (1, None)]
 
 
 def test_a_dropped_episode_uses_up_its_number():

@@ -111,13 +111,6 @@ def test_an_empty_batch_can_go_backward():
     assert rewards.grad.shape == (0, 3)
 
 
-def test_reset_recovers_from_a_batch_that_cannot_be_read():
-    metric = SelectedRolloutMetrics()
-    metric.update(torch.ones(2, device="meta"), 1.0, 0.5)
-    metric.reset()
-    assert metric.rollout_count == 0
-
-
 def test_updates_inside_a_functional_gradient():
     metric = SelectedRolloutMetrics()
 

@@ -8,8 +8,9 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from torch.utils.data import DistributedSampler
+from torchmetrics import MetricCollection
 
-from rri_metrics import ScoreTable, SelectedRolloutMetrics
+from rri_metrics import Distribution, ScoreTable, SelectedRolloutMetrics
 from rri_metrics.functional import summarize_rollouts
 from tests.support import raises, run_ranks
 
@@ -62,6 +63,20 @@ def test_exact_repeats_stay_exact_and_labels_keep_their_type():
     assert table.describe()["x"]["nonfinite"] == 1
 
 
+def test_a_float_is_one_label_in_any_precision():
+    table, twin = ScoreTable(keys=["lr"]), ScoreTable(keys=["lr"])
+    for label in (3e-4, np.float32(3e-4), np.array([3e-4], "float32"), [np.float32(3e-4)], 1.0, 1):
+        table.update({"x": [2.0]}, lr=label)
+    twin.merge_state(table)
+    assert twin.to_frame().values.tolist() == [[3e-4, 2.0], [1, 2.0]]
+
+
+def test_beside_other_metrics_in_a_collection():
+    collection = MetricCollection([ScoreTable(keys=["scene"]), Distribution(quantiles=[])])
+    collection.update(scores={"gain": [1.0, 2.0]}, scene=["a", "b"], values=[4.0])
+    assert (collection.compute()["gain"], collection.compute()["mean"]) == (1.5, 4)
+
+
 def test_an_empty_table():
     frame = ScoreTable().to_frame()
     assert (list(frame), len(frame)) == (["policy", "scene", "seed"], 0)
@@ -78,7 +93,8 @@ def padded(rank, world):
     table = ScoreTable(keys=["scene"])
     for scene in DistributedSampler(range(7)):
         table.update({"x": scene / 10}, scene=scene)
-    with warnings.catch_warnings(action="error", category=UserWarning):
+    with warnings.catch_warnings():
+        warnings.simplefilter("error", UserWarning)
         return table.to_frame().values.tolist()
 
 
@@ -91,8 +107,8 @@ def test_a_samplers_padding_is_undone():
     [
         ({"x": [1.0]}, {}, "labels"),
         ({"x": [1.0]}, {"scene": 1, "seed": 1}, "labels"),
-        ({"x": [1.0]}, {"scene": 1.5}, "strings or integers"),
-        ({"x": [1.0]}, {"scene": [None]}, "strings or integers"),
+        ({"x": [1.0]}, {"scene": math.nan}, "strings or finite numbers"),
+        ({"x": [1.0]}, {"scene": [None]}, "strings or finite numbers"),
         ({"x": [1.0]}, {"scene": torch.ones(1)}, "strings or integers"),
         ({"x": [1.0, 2.0]}, {"scene": [1]}, "one label or 2"),
         ({"x": [1.0, 2.0], "y": 1.0}, {"scene": 1}, "`y`"),

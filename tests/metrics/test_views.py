@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
-from rri_metrics import CandidateRankingMetrics, CurveMetrics
+from rri_metrics import CandidateRankingMetrics, CurveMetrics, PathMetrics, SelectionMetrics
 from tests import oracles
 from tests.support import raises
 
@@ -47,7 +47,15 @@ def test_spearman_is_scipys_and_absent_for_constant_gains():
     metric.update([scores, scores, scores], [gains, np.ones(40), np.full(40, NAN)])
     assert metric.compute()["spearman"] == pytest.approx(scipy.stats.spearmanr(scores, gains)[0])
     counts = {key: (x["count"], x["nonfinite"]) for key, x in metric.describe().items()}
-    assert list(counts.values()) == [(2, 0), (2, 0), (2, 0), (1, 0), (3, 0)]
+    assert list(counts.values()) == [(2, 0), (2, 0), (2, 0), (1, 0), (3, 0), (80, 0)]
+
+
+def test_a_scorer_that_gives_nan_shows_in_describe():
+    metric = CandidateRankingMetrics()
+    metric.update([NAN, NAN, -math.inf, 1.0, NAN], [1.0, NAN, 2.0, 3.0, 4.0], [1, 1, 1, 1, 0])
+    rate = metric.describe()["nan_score_rate"]
+    assert (rate["count"], rate["mean"]) == (3, pytest.approx(1 / 3))
+    assert "nan_score_rate" not in metric.compute()
 
 
 @pytest.mark.parametrize(
@@ -81,3 +89,44 @@ def test_bad_options():
         CurveMetrics(3, auc="simpson")
     with raises(ValueError, "horizon"):
         CurveMetrics(0)
+
+
+def test_a_curve_over_costs():
+    metric = CurveMetrics(2)
+    metric.update([0.0, 3.0, 5.0])
+    figure, ax = metric.plot(x=torch.tensor([0.0, 0.5, 4.0]))
+    assert ax.lines[0].get_xydata().tolist() == [[0, 0], [0.5, 3], [4, 5]]
+    plt.close(figure)
+    with raises(ValueError, r"`x`.*\[3\]"):
+        metric.plot(x=[0.0, 1.0])
+
+
+def test_results_whose_keys_change_are_plotted_with_gaps():
+    one, two = torch.tensor(1.0), torch.tensor(2)
+    figure, ax = CurveMetrics(1).plot([{"a": one}, {"a": one, "b": two}, {"b": two}])
+    np.testing.assert_array_equal([x.get_ydata() for x in ax.lines], [[1, 1, NAN], [NAN, 2, 2]])
+    plt.close(figure)
+
+
+def test_the_choice_that_was_taken():
+    metric = SelectionMetrics()
+    metric.update([2, 0, -1, 1], [[4, 4, 3, 1], [5, NAN, NAN, NAN], [1] * 4, [1, NAN, 1, 1]])
+    assert numbers(metric.compute()) == pytest.approx(
+        {"regret": 0.5, "rank": 2, "percentile": 2 / 3, "invalid_choice_rate": 0.5}
+        | {"valid_candidate_rate": 0.75, "entropy": NAN},
+        nan_ok=True,
+    )
+    assert metric.describe()["entropy"]["nonfinite"] == 0
+    assert metric(0, [1.0] * 3, [1, 1, 0], [0.1, 0.1, NAN])["entropy"] == pytest.approx(math.log(2))
+    assert metric(0, [1.0, 1.0], probabilities=[-1.0, -2.0])["entropy"].isnan()  # logits
+    assert metric([0], torch.ones(1, 0))["invalid_choice_rate"] == 1
+    with raises(ValueError, "`selected`.*integers"):
+        metric.update([0.5], [[1.0, 2.0]])
+
+
+def test_a_path_goes_from_each_valid_position_to_the_next():
+    path = [[9, 9, 9], [0, 0, 0], [NAN, 0, 0], [3, 4, 0], [7, 7, 7], [3, 4, 2]]
+    metric = PathMetrics()
+    assert metric(path, [0, 1, 1, 1, 0, 1]) == {"path_length": 7, "longest_move": 5}
+    metric.update([path, path], [[1, 0, 0, 0, 0, 0], [0] * 6])  # one stands still, one is absent
+    assert metric.compute() == {"path_length": 3.5, "longest_move": 2.5}

@@ -27,6 +27,7 @@ class Case:
     labels: tuple = ()  # the last arguments are passed by these keywords
     keeps_names: bool = False  # after `reset`, as NaN
     keeps_rows: bool = False
+    grows: bool = False  # up to a bound that these tests do not reach
     rounding: dict = field(default_factory=dict)  # relative, where the metric approximates
 
     def batch(self, seed, rows=5, device="cpu"):
@@ -116,6 +117,27 @@ def expect_episodes(batches):
     for batch in batches:
         loop.update(*batch)
     return oracles.episode_means(loop.done)
+
+
+TASKS = {"extras": {"cost": "max", "success": "any"}, "groups": ["a", "b", "a"]}
+
+
+def draw_tasks(rng, rows):
+    cost = floats(rng, rows, 3), flags(rng, rows, 3)
+    extras = {"success": flags(rng, rows, 3, share=0.2), "cost": cost}
+    return *draw_episodes(rng, rows), flags(rng, rows, 3), extras
+
+
+def expect_tasks(batches):
+    loop = oracles.Episodes(3, "same_step", 0.9, TASKS["extras"])
+    for batch in batches:
+        loop.update(*batch)
+    return oracles.episode_means(loop.done, **TASKS)
+
+
+def draw_selection(rng, rows):
+    gains, weights = floats(rng, rows, 3, holes=0.1).round(), abs(floats(rng, rows, 3)).round(1)
+    return rng.integers(-1, 4, rows), gains, flags(rng, rows, 3), weights
 
 
 def draw_telemetry(rng, rows):
@@ -249,9 +271,34 @@ CASES = {
         labels=("policy", "scene"),
         keeps_rows=True,
     ),
-    new_metric.PathMetrics: new_metric.case(Case),
+    rm.SelectionMetrics: Case(
+        rm.SelectionMetrics,
+        draw_selection,
+        oracles.selection_means,
+        bad=([0, 1, 2], ONES),
+        gradient_of="regret",
+    ),
+    rm.PathMetrics: Case(
+        rm.PathMetrics,
+        lambda rng, rows: (floats(rng, rows, 4, 3, holes=0.05), flags(rng, rows, 4)),
+        oracles.path_means,
+        bad=(ONES.T,),
+        gradient_of="path_length",
+    ),
+    # With a window that never fills. The rule of a full one has tests of its own.
+    "EpisodeMetrics-window": Case(
+        partial(rm.EpisodeMetrics, 3, autoreset="same_step", gamma=0.9, window=1000, **TASKS),
+        draw_tasks,
+        expect_tasks,
+        bad=(ONES, ONES, ONES, None, {"cost": ONES}),
+        other={"window": 999},
+        gradient_of="a/cost",
+        labels=("valid_mask", "extras"),
+        grows=True,
+    ),
+    new_metric.Clearance: new_metric.case(Case),
 }
-NAMES = [cls.__name__ for cls in CASES]
+NAMES = [getattr(cls, "__name__", cls) for cls in CASES]
 every_case = pytest.mark.parametrize("case", CASES.values(), ids=NAMES)
 
 

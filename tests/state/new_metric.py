@@ -1,30 +1,25 @@
-"""The metric that the manual shows contributors how to write, read from that page."""
+"""The metric that the manual shows users how to write, read from that page."""
 
-import itertools
-import math
 from functools import partial
-
-import torch
 
 from tests import oracles
 from tests.support import manual_code
 
-PathMetrics = manual_code("adding-a-metric.md", "class PathMetrics")["PathMetrics"]
-PathMetrics.__module__ = __name__  # for pickle
+Clearance = manual_code("own-metric.md", "class Clearance")["Clearance"]
+Clearance.__module__ = __name__  # for pickle
 
 
 def expect(batches):
-    paths = [path for (positions,) in batches for path in positions.tolist()]
-    lengths = [sum(math.dist(a, b) for a, b in itertools.pairwise(path)) for path in paths]
-    return {"length": oracles.mean(lengths), "within_budget": oracles.mean(x <= 4 for x in lengths)}
+    nearest = [min(row) for (distances,) in batches for row in distances.tolist()]
+    return {"nearest": oracles.mean(nearest), "too_close": oracles.mean(x < 0.25 for x in nearest)}
 
 
 def case(make_case):
     return make_case(
-        partial(PathMetrics, budget=4.0),
-        lambda rng, rows: (rng.normal(size=(rows, 3, 3)).astype("float32"),),
+        partial(Clearance, margin=0.25),
+        lambda rng, rows: (rng.random((rows, 3)).astype("float32"),),
         expect,
-        bad=(torch.ones(2, 3),),
-        other={"budget": 5.0},
-        gradient_of="length",
+        bad=([[1.0], [1.0, 2.0]],),
+        other={"margin": 5.0},
+        gradient_of="nearest",
     )

@@ -17,7 +17,7 @@ from torchmetrics.utilities.exceptions import TorchMetricsUserError
 from torchmetrics.wrappers import Running
 
 import rri_metrics
-from rri_metrics._state import staging
+from rri_metrics._state import queue
 from tests.state.cases import CASES, bits, every_case, saved
 from tests.support import raises, unchecked
 
@@ -34,9 +34,17 @@ def batches(case, device):
     return [case.batch(seed, rows, device) for seed, rows in enumerate([5, 1, 0, 8, 3])]
 
 
+@pytest.fixture(autouse=True)
+def fresh_layouts():
+    """They remember the limits, which some tests change."""
+    queue.layout_of.cache_clear()
+    yield
+    queue.layout_of.cache_clear()
+
+
 @pytest.fixture
 def short_queue(monkeypatch):
-    monkeypatch.setattr(staging, "_MAX_BATCHES", 4)
+    monkeypatch.setattr(queue, "MAX_BATCHES", 4)
 
 
 def on_floats(change, batch):
@@ -58,12 +66,12 @@ class TestAnySplit:
         case.check(case.fed(batches, device).compute(), batches)
 
     def test_a_queue_that_fills_and_batches_that_are_cut(self, case, batches, device, monkeypatch):
-        monkeypatch.setattr(staging, "_MAX_ROWS", 2)
-        monkeypatch.setattr(staging, "_ACCELERATOR_FACTOR", 1)
+        monkeypatch.setattr(queue, "MAX_ROWS", 2)
+        monkeypatch.setattr(queue, "ACCELERATOR_FACTOR", 1)
         case.check(case.fed(batches, device).compute(), batches)
 
     def test_a_long_run_of_like_batches(self, case, device, monkeypatch):
-        monkeypatch.setattr(staging, "_MAX_BATCHES", 100)
+        monkeypatch.setattr(queue, "MAX_BATCHES", 100)
         metric, batch, batches = case.make().to(device), case.batch(0, 1, device), []
         with unchecked():
             for step in range(150):
@@ -98,7 +106,8 @@ class TestAnySplit:
         assert described
         for key, statistics in described.items():
             assert list(statistics) == ["count", "mean", "std", "sem", "min", "max", "nonfinite"]
-            assert bits({key: statistics["mean"]}) == bits({key: result[key]})
+            if key != "nan_score_rate":  # which only `describe` has
+                assert bits({key: statistics["mean"]}) == bits({key: result[key]})
 
 
 @every_case
@@ -339,7 +348,7 @@ class TestCopiesAreExact:
         metric = case.fed(batches, device)
         metric.reset()
         assert not metric.update_called
-        for _ in range(20):  # enough for a tray
+        for _ in range(20):  # enough for the fast path
             case.call(metric.update, batches[0])
         metric.reset()
         case.call(metric.update, batches[0])
@@ -412,9 +421,9 @@ def test_memory_is_bounded(case):
     for _ in range(2):
         for _ in range(48):
             case.call(metric.update, batch)
-        assert metric._queue.load < 1
+        assert metric._store.now.queue.length < 24
         sizes.append(len(metric._packed))
-    assert sizes[1] < (2.1 * sizes[0] if case.keeps_rows else sizes[0] + 200)
+    assert sizes[1] < (2.1 * sizes[0] if case.keeps_rows or case.grows else sizes[0] + 200)
 
 
 @every_case
@@ -450,4 +459,4 @@ class TestWrappers:
     def test_listing_parameters_does_not_fold(self, case):
         metric = case.fed([case.batch(0)])
         assert not list(torch.nn.ModuleList([metric]).parameters())
-        assert metric._queue.load > 0
+        assert metric._store.now.queue.length > 0

@@ -120,7 +120,8 @@ def both_recipes_resume(case, rank, world):
     with metric.sync_context():
         of_all_ranks = saved(metric)
     per_rank, on_rank_zero = case.make(), case.make()
-    with warnings.catch_warnings(action="error"):
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
         per_rank.load_state_dict(saved(metric))
         if rank == 0:
             on_rank_zero.load_state_dict(of_all_ranks)
@@ -129,6 +130,26 @@ def both_recipes_resume(case, rank, world):
     if rank > 0:
         with pytest.warns(UserWarning, match="count several times"):
             case.make().load_state_dict(of_all_ranks)
+
+
+def the_last_ranks_checkpoint_warns_on_the_others(case, rank, world):
+    box = [saved(case.fed([case.batch(0)]))]
+    dist.broadcast_object_list(box, src=world - 1)
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        case.make().load_state_dict(box[0])
+    assert len(caught) == (rank != world - 1)
+
+
+def different_methods_raise_on_every_rank(case, rank, world):
+    metric = case.fed(shard(case, rank), DEVICE, dist_sync_on_step=True)
+    others = {"describe": metric.describe, "sync": metric.sync}
+    others["forward"] = lambda: case.call(metric, case.batch(0))
+    for name, call in others.items():
+        own, theirs = (name, "compute") if rank == 1 else ("compute", name)
+        with raises(ValueError, f"called `{own}` while rank . called `{theirs}`"):
+            call() if rank == 1 else metric.compute()
+    case.check(metric.compute(), shards(case, range(world)))
 
 
 def wrappers_sync(case, rank, world):
@@ -150,6 +171,8 @@ CHECKS = [
     subgroups_stay_apart,
     different_configurations_raise_on_every_rank,
     both_recipes_resume,
+    the_last_ranks_checkpoint_warns_on_the_others,
+    different_methods_raise_on_every_rank,
     wrappers_sync,
 ]
 

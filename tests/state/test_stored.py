@@ -1,14 +1,20 @@
 """Checkpoints of every released format still load. Run this module to write a new metric's file."""
 
+from dataclasses import replace
+from functools import partial
+
 import pytest
 import torch
 
 from rri_metrics._state.packing import VERSION
-from tests.state.cases import CASES, saved
-from tests.state.new_metric import PathMetrics
+from tests.state.cases import CASES, NAMES, saved
 from tests.support import STORED
 
-EXPORTED = {cls.__name__: case for cls, case in CASES.items() if cls is not PathMetrics}
+EXPORTED = dict(zip(NAMES, CASES.values(), strict=True))
+# Its state has another form without a window.
+EXPORTED["EpisodeMetrics-groups"] = replace(
+    windowed := CASES["EpisodeMetrics-window"], make=partial(windowed.make, window=None)
+)
 
 
 def path(name, version):
@@ -18,6 +24,7 @@ def path(name, version):
 def views(metric):
     """All that a user can read from the metric."""
     seen = {"compute": metric.compute(), "describe": metric.describe()}
+    seen["describe"].pop("nan_score_rate", None)  # newer than its metric's file
     for name in ("histograms", "histogram", "curve"):
         if hasattr(metric, name):
             view = getattr(metric, name)()
@@ -34,7 +41,8 @@ def example(case):
         metric.add_fitness(0.25)
         metric.increment_steps(2**40)
     if hasattr(metric, "restart"):
-        metric.update([1.0, 2.0, 3.0], [False] * 3, [False] * 3)
+        extras = dict.fromkeys(metric.extras, (0.0, 7.0, 1.0))
+        metric.update([1.0, 2.0, 3.0], [False] * 3, [False] * 3, extras=extras)
     return metric
 
 
@@ -47,6 +55,14 @@ def test_a_stored_checkpoint_gives_the_stored_results(name, version):
     torch.testing.assert_close(views(metric), stored["loaded"], equal_nan=True)
     case.call(metric.update, stored["batch"])
     torch.testing.assert_close(views(metric), stored["updated"], equal_nan=True)
+
+
+def test_a_checkpoint_without_nan_scores_counts_none():
+    metric = EXPORTED["CandidateRankingMetrics"].make()
+    metric.load_state_dict(
+        torch.load(path("CandidateRankingMetrics", 1), weights_only=True)["state_dict"]
+    )
+    assert metric.describe()["nan_score_rate"]["count"] == 0
 
 
 if __name__ == "__main__":

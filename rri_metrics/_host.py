@@ -1,0 +1,47 @@
+"""The values of a CPU tensor for NumPy. `Tensor.numpy` would leave the tensor unresizable."""
+
+import ctypes
+
+import numpy as np
+import torch
+from torch import Tensor
+
+DTYPES: dict[torch.dtype, np.dtype] = {
+    getattr(torch, name): np.dtype(name)
+    for name in ("float32", "float64", "int32", "int64", "bool")
+}
+SMALL = 2**14  # elements up to which a call into torch costs more than copying them
+
+
+def to_bytes(tensor: Tensor) -> bytes:
+    """A copy of a small, plain CPU tensor, in a third of the time of `clone`."""
+    if tensor.is_contiguous() and not tensor.is_neg():
+        try:
+            if address := tensor.data_ptr():
+                return ctypes.string_at(address, tensor.nbytes)
+        except RuntimeError:  # inside `torch.func`, a tensor has no memory of its own
+            pass
+    return _shared(tensor).tobytes()
+
+
+def to_numpy(tensor: Tensor) -> np.ndarray:
+    """A plain CPU tensor as an array that must not be written to."""
+    if tensor.numel() <= SMALL:
+        return np.frombuffer(to_bytes(tensor), DTYPES[tensor.dtype]).reshape(tensor.shape)
+    return _shared(tensor)
+
+
+def refuse_vmap(tensor: Tensor) -> Tensor:
+    """The tensor behind the wrappers of `torch.func`. Those of `vmap` hide an axis."""
+    functorch = torch._C._functorch
+    while functorch.is_functorch_wrapped_tensor(tensor):
+        if functorch.is_batchedtensor(tensor):
+            raise ValueError("A metric cannot be updated inside `vmap`; return the values from it.")
+        tensor = functorch.get_unwrapped(tensor)
+    return tensor
+
+
+def _shared(tensor: Tensor) -> np.ndarray:
+    with torch._C._DisableFuncTorch():
+        own = refuse_vmap(tensor).detach().resolve_neg()
+        return np.from_dlpack(own if own.data_ptr() else own.clone())  # zeros may have no memory

@@ -1,0 +1,213 @@
+"""All that a metric has accumulated, safe from interrupts, signal handlers and threads.
+
+The contents are one immutable `Snapshot`. A change computes the next one aside and commits it by
+one assignment, so wherever a call is stopped, the store holds all of it or none. A lock orders
+threads. A signal handler runs inside the thread that holds the lock, so the commit also checks that
+nothing came in between; if something did, the change is computed again.
+"""
+
+import threading
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from functools import partial
+from itertools import groupby
+from typing import Any, NamedTuple
+
+import torch
+from torchmetrics.utilities.exceptions import TorchMetricsUserError
+
+from rri_metrics._inputs import move
+from rri_metrics._state import queue
+from rri_metrics._state.accumulator import Accumulator, elements, map_tensors
+from rri_metrics._state.devices import Streams, refuse_graph_capture
+from rri_metrics._state.queue import Batch, Lane, Layout, Queue, forms_of, layout_of
+from rri_metrics._typing import Self
+
+_ATTEMPTS = 100
+_FAMILIAR_FORMS = 4096
+
+
+class Snapshot(NamedTuple):
+    held: Any  # the accumulator of all that has left the queue
+    local: Any  # what carries over between batches; it is never merged or synced
+    queue: Queue
+    synced: Any  # the accumulator of all ranks, between `sync` and `unsync`
+    empty: Any  # the accumulator of no data
+    home: torch.device  # where the accumulators are
+
+    @property
+    def shown(self) -> Any:
+        return self.held if self.synced is None else self.synced
+
+
+class Store:
+    """Holds a metric's data.
+
+    Args:
+        now: The first contents.
+        measure: Turns a label and the joined arrays of its batches into an accumulator. It runs at
+            any later time, perhaps twice, so it must neither raise nor have an effect.
+        merge: Merges accumulators.
+        gradients: Keep tensors themselves, with their graphs, in place of copies.
+    """
+
+    def __init__(
+        self,
+        now: Snapshot,
+        measure: Callable[..., Any],
+        merge: Callable[..., Any],
+        gradients: bool = False,
+    ) -> None:
+        self.now, self.gradients = now, gradients
+        self.lanes: dict[Hashable, Lane] = {}  # the newest under each key, which may be closed
+        self._measure, self._merge = measure, merge
+        self._familiar: dict[Any, Layout] = {}
+        self._lock, self._streams = threading.RLock(), Streams()
+
+    # Adding data
+
+    def batch(self, label: Hashable, arrays: Sequence[Any], single: bool = False) -> Batch:
+        """A copy of arrays that share their first axis, or of a `single` row, for `add`."""
+        forms = forms_of(arrays)
+        layout = layout_of(forms, single, self.gradients)
+        if label is None and len(self._familiar) < _FAMILIAR_FORMS:
+            self._familiar[forms] = layout
+        return self._copied(label, layout, arrays)
+
+    def add_if_familiar(self, *arrays: Any) -> bool:
+        """Add unchecked arrays, if a batch without a label had their form and so they would pass
+        the same checks. Returns whether it did."""
+        layout = self._familiar.get(forms_of(arrays))
+        if layout is not None:
+            self.add(self._copied(None, layout, arrays))
+        return layout is not None
+
+    def _copied(self, label: Hashable, layout: Layout, arrays: Sequence[Any]) -> Batch:
+        if layout.devices:
+            self.admit(layout.devices)
+        return Batch(label, layout, [f(x) for f, x in zip(layout.copiers, arrays)])  # noqa: B905
+
+    def admit(self, devices: Iterable[torch.device]) -> None:
+        """Call this before reading a batch on these accelerators."""
+        refuse_graph_capture()
+        self._streams.admit(devices, self.now.home)
+
+    def add(self, *entries: Any) -> None:
+        """Queue batches, all or none."""
+        self._change(lambda now: self._extended(now, now.local, entries))
+
+    def advance(self, step: Callable[[Any], tuple[Any, Iterable[Any]]]) -> None:
+        """Commit `step(local)`: the next `local`, and entries for the queue. It may run twice."""
+        self._streams.meet(self.now.home)
+        self._change(lambda now: self._extended(now, *step(now.local)))
+
+    def _extended(self, now: Snapshot, local: Any, entries: Iterable[Any]) -> Snapshot:
+        refuse_if_synced(now)
+        held, _, waiting, _, empty, home = now
+        for entry in entries:
+            waiting = waiting.plus(entry)
+        now = Snapshot(held, local, waiting, None, empty, home)
+        return self._folded(now) if waiting.is_full(held) else now
+
+    # Trying a batch aside, as `forward` does
+
+    def trial(self) -> Self:
+        """An empty store that goes on from this one's `local`, and keeps gradients."""
+        now = self.now
+        now = now._replace(held=now.empty, queue=Queue())
+        trial = type(self)(now, self._measure, self._merge, gradients=True)
+        trial._streams = self._streams
+        return trial
+
+    def adopt(self, start: Snapshot, end: Snapshot) -> bool:
+        """Add what a trial gained, unless it was overtaken. Returns whether it did."""
+        held = _detached(end.held)
+        local = start.local if end.local is start.local else _detached(end.local)
+        with self._lock:
+            now = self.now
+            if now.local is not start.local:
+                return False
+            return self._commit(now, self._extended(now, local, [held]))
+
+    # Reading
+
+    def read(self) -> Snapshot:
+        """The contents with an empty queue."""
+        with self._lock:
+            now = self.now
+            folded = self._folded(now)
+            self._commit(now, folded)  # only saves the next read the work, so it may fail
+            return folded
+
+    def _folded(self, now: Snapshot) -> Snapshot:
+        self._streams.meet(now.home)
+        if not now.queue.length:
+            return now
+        held = self._total(self._parts(now)).trimmed()
+        self._streams.meet(now.home)
+        return Snapshot(held, now.local, Queue(), now.synced, now.empty, now.home)
+
+    def _parts(self, now: Snapshot) -> Iterator[Accumulator]:
+        if now.held is not now.empty:
+            yield now.held
+        entries: list[Any] = now.queue.closed()
+        for kind, run in groupby(entries, type):
+            if kind is not Batch:
+                yield from run
+                continue
+            for label, pieces in queue.joined(run, now.home):
+                measured = (self._measure(label, *piece) for piece in pieces)
+                yield next(measured) if len(pieces) == 1 else self._total(measured)
+
+    def _total(self, parts: Iterator[Accumulator]) -> Any:
+        """Many parts at a time, as a merge has a fixed cost; not all, as they may be large."""
+        some, size, room = [next(parts)], 0, queue.MAX_ELEMENTS
+        for part in parts:
+            some.append(part)
+            size += elements(part)
+            if size >= room:
+                some, size = [self._merge(*some).trimmed()], 0
+                room = max(room, elements(some[0]))
+        return self._merge(*some)
+
+    # Changing all contents
+
+    def restart(self, step: Callable[[Snapshot], tuple[Any, Any]]) -> None:
+        """Drop all data and any sync, and go on from the `held` and `local` that `step` gives."""
+
+        def restarted(now: Snapshot) -> Snapshot:
+            held, local = step(now)
+            now.queue.closed()
+            return Snapshot(held, local, Queue(), None, now.empty, now.home)
+
+        self._change(restarted)
+
+    def rewrite(self, step: Callable[[Snapshot], Snapshot]) -> None:
+        """Commit what `step` makes of the contents with an empty queue. It may run twice."""
+        self._change(lambda now: step(self._folded(now)))
+
+    def _change(self, step: Callable[[Snapshot], Snapshot]) -> None:
+        with self._lock:
+            for _ in range(_ATTEMPTS):
+                old = self.now
+                if self._commit(old, step(old)):
+                    return
+        raise RuntimeError("A signal handler keeps changing this metric while it is being changed.")
+
+    def _commit(self, old: Snapshot, new: Snapshot) -> bool:
+        # One line without a call or a loop: Python runs no signal handler within it.
+        done, self.now = (True, new) if self.now is old else (False, self.now)
+        return done
+
+
+def at(device: torch.device, value: Any) -> Any:
+    """`value` with all its tensors on `device`."""
+    return map_tensors(partial(move, device=device), value)
+
+
+def refuse_if_synced(now: Snapshot) -> None:
+    if now.synced is not None:
+        raise TorchMetricsUserError("A synced Metric cannot change; call `unsync` first.")
+
+
+def _detached(value: Any) -> Any:
+    return map_tensors(lambda x: (x.detach() if x.requires_grad else x).clone(), value)

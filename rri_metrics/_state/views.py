@@ -1,0 +1,51 @@
+"""How `compute` and `forward` see other data than the metric's own: all ranks', or one batch.
+
+They run on a *view*, a shallow copy of the metric. Nothing is swapped into the metric itself, so
+nothing has to be put back after an interrupt, and another thread or a signal handler never sees it.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+from torch import Tensor
+
+from rri_metrics._state.tracing import eager
+
+_T = TypeVar("_T")
+_F = TypeVar("_F", bound=Callable[..., Any])
+
+# Closures that belong to one instance. Without them, a view falls back on the methods of its class.
+BOUND = ("update", "compute", "log")
+
+
+def view_of(metric: _T, **attributes: Any) -> _T:
+    """`metric` with other private attributes. What is assigned to the view reaches both."""
+    view, own = object.__new__(type(metric)), vars(metric)
+    vars(view).update(own, _origin=own.get("_origin", metric), **attributes)
+    for name in BOUND:
+        if name in own and hasattr(type(metric), name):
+            del vars(view)[name]
+    return view
+
+
+def synced(method: _F) -> _F:
+    """Make a method read the state of all ranks, as `compute` does."""
+
+    @functools.wraps(method)
+    def on_all_ranks(self: Any, *args: Any, **kwargs: Any) -> Any:
+        return method(self._view_for(method), *args, **kwargs)
+
+    return eager(cast(_F, on_all_ranks))
+
+
+def ignores_samples(method: _F) -> _F:
+    """Mark `compute` or a synced method, so that no windows are sent for it."""
+    vars(method)["ignores_samples"] = True
+    return method
+
+
+def map_result(change: Callable[[Tensor], Tensor], result: Any) -> Any:
+    if type(result) is dict:
+        return {key: map_result(change, value) for key, value in result.items()}
+    return change(result) if isinstance(result, Tensor) else result
