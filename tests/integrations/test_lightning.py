@@ -1,0 +1,113 @@
+import os
+
+import pytest
+import torch
+from torch.utils.data import DataLoader
+
+lightning = pytest.importorskip("lightning")
+
+from lightning.pytorch.callbacks import EarlyStopping, ModelCheckpoint
+from torchmetrics import SumMetric
+
+from rri_metrics import Distribution, ScalarMetrics
+from rri_metrics.integrations.lightning import EpochMetrics
+from tests import oracles
+from tests.state.test_recipes import ROLLOUTS
+from tests.support import manual_code, raises, run_ranks
+
+EXPECTED = oracles.rollout_means([ROLLOUTS.tensors])
+
+
+def make_module():
+    class Trained(manual_code("distributed.md", "class Evaluated")["Evaluated"]):
+        def __init__(self):
+            super().__init__(ROLLOUTS)
+            self.layer = torch.nn.Linear(1, 1)
+            self.seen, self.stock = Distribution(quantiles=[]), SumMetric()
+            self.scalars, self.counts = ScalarMetrics(), []
+
+        def train_dataloader(self):
+            return DataLoader(torch.ones(600, 1), batch_size=300)
+
+        def training_step(self, batch, index):
+            self.seen.update(batch * (index + 2 * self.global_rank))
+            self.stock.update(1)
+            self.scalars.update({"epoch": self.current_epoch})
+            return self.layer(batch).sum()
+
+        def validation_step(self, batch):
+            super().validation_step(batch)
+            self.counts.append(int(self.metric.rollout_count))
+
+        test_step = validation_step
+
+        def test_dataloader(self):
+            return self.val_dataloader()
+
+        def configure_optimizers(self):
+            return torch.optim.SGD(self.parameters(), lr=0.1)
+
+    return Trained()
+
+
+def make_trainer(folder, *callbacks, world=1, **options):
+    own = EpochMetrics(train=["seen", "stock", "scalars"], val="metric", test=["metric"])
+    return lightning.Trainer(
+        accelerator="cpu",
+        devices=world,
+        strategy="ddp" if world > 1 else "auto",
+        use_distributed_sampler=False,
+        callbacks=[*callbacks, own],
+        logger=False,
+        enable_progress_bar=False,
+        enable_model_summary=False,
+        default_root_dir=folder,
+        **options,
+    )
+
+
+def logged(trainer, stage):
+    own = trainer.callback_metrics.items()
+    return {key.split("/")[1]: x.item() for key, x in own if key.startswith(stage)}
+
+
+def resumed_within_an_epoch(rank, world, folder):
+    os.environ.update(LOCAL_RANK=str(rank), MASTER_ADDR="127.0.0.1", MASTER_PORT="0")
+    each_step = ModelCheckpoint(folder, "{step}", every_n_train_steps=1, save_top_k=-1)
+    results = []
+    for callbacks, checkpoint in (([each_step], None), ([], f"{folder}/step=1.ckpt")):
+        trainer = make_trainer(folder, *callbacks, world=world, precision="bf16-true", max_epochs=1)
+        trainer.fit(module := make_module(), ckpt_path=checkpoint, weights_only=True)
+        assert max(module.counts) == len(range(rank, 11, world))  # none from the sanity check
+        results.append((logged(trainer, "train"), logged(trainer, "val")))
+    return results
+
+
+@pytest.mark.parametrize("world", [1, 2])
+def test_in_bfloat16_with_a_sanity_check_and_a_resume(world, tmp_path):
+    train = {"mean": world - 0.5, "min": 0, "max": 2 * world - 1, "count": 600 * world}
+    train |= {"stock": 2 * world, "epoch": 0}
+    expected = [[(train, pytest.approx(EXPECTED))] * 2] * world
+    assert run_ranks(world, resumed_within_an_epoch, tmp_path) == expected
+
+
+def test_in_time_for_checkpoints_and_early_stopping(tmp_path):
+    best = ModelCheckpoint(tmp_path, "{epoch}", monitor="train/epoch", mode="max")
+    stop = EarlyStopping("val/return_h", patience=1)
+    trainer = make_trainer(tmp_path, best, stop, max_epochs=5)
+    trainer.fit(module := make_module())
+    assert (stop.stopped_epoch, best.best_model_score) == (1, 1)
+    trainer.test(module, ckpt_path="best", verbose=False)
+    assert logged(trainer, "test") == pytest.approx(EXPECTED)
+
+
+def test_mistakes_are_named(tmp_path):
+    module = make_module()
+    module.twin = module.metric.clone()
+    for names, message in (
+        ({"val": "metrik"}, "'metric'.*'metrik'"),
+        ({"train": "metric", "val": "metric"}, "training alone"),
+        ({"val": ["metric", "twin"]}, "'return_h'"),
+    ):
+        with raises(ValueError, message):
+            make_trainer(tmp_path, EpochMetrics(**names)).validate(module, verbose=False)
