@@ -1,12 +1,15 @@
 """Compare three policies that choose camera views to reconstruct a scene.
 
 python examples/next_best_view.py
+python examples/next_best_view.py --meshes FOLDER         # on your own files
 torchrun --nproc-per-node 2 examples/next_best_view.py    # the same numbers
 """
 
 import argparse
 import os
 import shlex
+import sys
+from collections.abc import Iterator
 from pathlib import Path
 
 import matplotlib.pyplot as plt
@@ -14,111 +17,191 @@ import pandas as pd
 import torch
 import torch.distributed as dist
 from jaxtyping import Float
-from simulator import CAMERAS, MOST_VIEWS, Scene, make_scene
+from simulator import CAMERAS, MOST_VIEWS, Scene, load_scene, make_scene
 from torch import Tensor
+from torch.nn.functional import pad
+from tqdm import tqdm
 
-from rri_metrics import CandidateRankingMetrics, CurveMetrics, ScoreTable, SelectedRolloutMetrics
+from rri_metrics import (
+    CandidateRankingMetrics,
+    CurveMetrics,
+    PathMetrics,
+    ScoreTable,
+    SelectedRolloutMetrics,
+    SelectionMetrics,
+)
 from rri_metrics.compare import compare_policies
-from rri_metrics.functional import rollouts_from_errors, summarize_rollouts
-from rri_metrics.geometry import Reconstruction, ReferenceSurface
+from rri_metrics.functional import (
+    resample_curves,
+    rollouts_from_errors,
+    steps_to_reach,
+    summarize_rollouts,
+)
+from rri_metrics.geometry import Reconstruction
 
 POLICIES = ("random", "heuristic", "oracle")
 STARTS = (0, 1, 2)  # the first camera of each rollout
 SCORE = "endpoint_log_gain"
+VOXEL, NEAR = 0.02, 0.05  # metres: the map's resolution, and how close a point covers the surface
+METRES = torch.arange(31.0)  # the path lengths at which policies are compared
 
 
-def rollout(
-    policy: str,
-    scene: Scene,
-    surface: ReferenceSurface,
-    start: int,
-    ranking: CandidateRankingMetrics,
-) -> Float[Tensor, " views"]:
-    """The error after the first view and after each chosen one; NaN once the battery is empty."""
-    reconstruction = Reconstruction(surface, scene.views[start])
-    unused = torch.arange(CAMERAS) != start
-    for _ in range(scene.battery):
-        if policy == "random":
-            scores = torch.rand(CAMERAS)
-        elif policy == "heuristic":  # Far from all views so far. It never sees the surface.
-            scores = torch.cdist(scene.directions, scene.directions[~unused]).amin(dim=1)
-            ranking.update(scores[None], reconstruction.score(scene.views).rri[None], unused[None])
-        else:
-            scores = reconstruction.score(scene.views).rri
-        choice = scores.where(unused, -torch.inf).argmax()
-        reconstruction.add(scene.views[choice])
-        unused[choice] = False
-    return torch.cat([reconstruction.errors, torch.full([MOST_VIEWS - scene.battery], torch.nan)])
+class Evaluation:
+    """One policy's rollouts, and the metrics that follow them."""
+
+    def __init__(self, policy: str) -> None:
+        self.policy = policy
+        self.gains = SelectedRolloutMetrics()
+        self.ranking = CandidateRankingMetrics()
+        self.choices = SelectionMetrics()
+        self.paths = PathMetrics()
+        self.error_removed = CurveMetrics(MOST_VIEWS)
+        self.coverage_per_view = CurveMetrics(MOST_VIEWS)
+        self.coverage_per_metre = CurveMetrics(len(METRES) - 1)
+
+    def rollout(self, scene: Scene, start: int) -> tuple[Tensor, Tensor, Tensor]:
+        """The error, the coverage and the camera's position at each view."""
+        reconstruction = Reconstruction(
+            scene.surface, scene.views[start], voxel_size=VOXEL, thresholds=[NEAR]
+        )
+        taken, unused = [start], torch.arange(CAMERAS) != start
+        for _ in range(scene.battery):
+            rri = reconstruction.score(scene.views).rri
+            if self.policy == "random":
+                scores = torch.rand(CAMERAS, generator=scene.generator)
+            elif self.policy == "heuristic":  # Far from all views so far; blind to the surface.
+                scores = torch.cdist(scene.positions, scene.positions[taken]).amin(dim=1)
+            else:
+                scores = rri
+            choice = scores.where(unused, -torch.inf).argmax()
+            self.ranking.update(scores[None], rri[None], unused[None])
+            self.choices.update(choice[None], rri[None], unused[None])
+            reconstruction.add(scene.views[choice])
+            taken.append(int(choice))
+            unused[choice] = False
+        history = reconstruction.history()
+        return history["total"], history[f"coverage@{NEAR}"], scene.positions[taken]
+
+    def run(self, scene: Scene) -> dict[str, Tensor]:
+        """Roll out from each start, and return the scores of each rollout."""
+        rollouts = [self.rollout(scene, start) for start in STARTS]
+        errors, coverage, positions = map(torch.stack, zip(*rollouts, strict=True))
+        metres = pad(positions.diff(dim=1).norm(dim=-1).cumsum(dim=1), (1, 0))
+        batch = rollouts_from_errors(padded(errors))
+        self.gains.update(*batch)
+        self.paths.update(positions)
+        self.error_removed.update(padded(1 - errors / errors[:, :1]))
+        self.coverage_per_view.update(padded(coverage))
+        self.coverage_per_metre.update(resample_curves(metres, coverage, METRES))
+        return summarize_rollouts(*batch)._asdict() | {
+            "coverage": coverage[:, -1],
+            "views_to_80_percent": steps_to_reach(padded(coverage), 0.8).steps,
+            "path_length": metres[:, -1],
+        }
 
 
-def evaluate(scenes: int, out: Path, rank: int, ranks: int) -> None:
-    metrics = {policy: SelectedRolloutMetrics() for policy in POLICIES}
-    curves = {policy: CurveMetrics(MOST_VIEWS) for policy in POLICIES}
-    ranking = CandidateRankingMetrics()
+def padded(curves: Float[Tensor, "rollouts views"]) -> Float[Tensor, "rollouts most"]:
+    """NaN once the battery is empty. The metrics then keep the last value."""
+    return pad(curves, (0, MOST_VIEWS + 1 - curves.shape[1]), value=torch.nan)
+
+
+def own_scenes(
+    args: argparse.Namespace, rank: int, ranks: int
+) -> Iterator[tuple[int | str, Scene]]:
+    """This rank's scenes with their names. Each is on one rank, so it counts once."""
+    files = args.meshes and sorted(path for path in args.meshes.rglob("*") if path.is_file())
+    sources = files if args.meshes else range(args.scenes)
+    for source in tqdm(sources[rank::ranks], unit="scene", leave=False, disable=rank > 0 or None):
+        if isinstance(source, int):
+            yield source, make_scene(source)
+            continue
+        try:
+            yield source.relative_to(args.meshes).as_posix(), load_scene(source)
+        except ValueError as error:
+            tqdm.write(f"Skipped {source.name}. {error}", file=sys.stderr)
+
+
+def evaluate(args: argparse.Namespace, rank: int, ranks: int) -> None:
+    evaluations = {policy: Evaluation(policy) for policy in POLICIES}
     table = ScoreTable(keys=("policy", "scene", "start"))
-
-    for index in range(rank, scenes, ranks):  # Each scene is on one rank, so it counts once.
-        scene = make_scene(index)
-        surface = ReferenceSurface(scene.vertices, scene.faces, samples=2_000)
-        torch.manual_seed(10**6 + index)  # The random policy must not depend on the rank.
-        for policy in POLICIES:
-            errors = torch.stack([rollout(policy, scene, surface, i, ranking) for i in STARTS])
-            batch = rollouts_from_errors(errors)
-            metrics[policy].update(*batch)
-            curves[policy].update(1 - errors / errors[:, :1])  # An early end keeps its last value.
-            table.update(summarize_rollouts(*batch), policy=policy, scene=index, start=STARTS)
+    for name, scene in own_scenes(args, rank, ranks):
+        for policy, evaluation in evaluations.items():
+            table.update(evaluation.run(scene), policy=policy, scene=name, start=STARTS)
 
     # These calls gather from all ranks, so every rank makes them.
-    means = {policy: floats(metrics[policy].compute()) for policy in POLICIES}
-    judged = {"heuristic": floats(ranking.compute())}
     rows = table.to_frame()
-    figure, axes = plt.subplots(figsize=(6, 3.6), layout="constrained")
-    for policy in POLICIES:
-        curves[policy].plot(ax=axes, label=policy)
+    if rows.empty:
+        sys.exit(f"There is no mesh in {args.meshes}.")
+    means = {policy: own.gains.compute() for policy, own in evaluations.items()}
+    moves = {name: own.choices.compute() | own.paths.compute() for name, own in evaluations.items()}
+    judged = {"heuristic": evaluations["heuristic"].ranking.compute()}
+    figures = draw(evaluations)
     if rank > 0:
         return
 
-    show(f"{len(STARTS)} rollouts per policy in each of {scenes} scenes", means)
+    show(f"{len(STARTS)} rollouts per policy in each of {rows.scene.nunique()} scenes", means)
+    columns = ["regret", "rank", "percentile", "path_length", "longest_move"]
+    show("The views taken, against the best on offer, and the metres flown", moves, columns)
     show("The heuristic's ranking of the views, against their true RRI", judged)
     comparison = compare_policies(rows, SCORE, baseline="random")
     recovered = comparison.recovered_fraction("heuristic", oracle="oracle")
     print(f"{comparison}\n\nFrom random to oracle, the heuristic closes {recovered}")
 
-    out.mkdir(parents=True, exist_ok=True)
-    axes.set(xlabel="views after the first", ylabel="share of the error removed")
-    axes.set_title("Mean and standard error over rollouts", fontsize="medium")
-    figure.savefig(out / "curves.png", dpi=150)
-    comparison.plot()[0].savefig(out / "comparison.png", dpi=150)
-    rows.to_csv(out / "rollouts.csv", index=False)
-    print(
-        f"\nSaved curves.png, comparison.png and rollouts.csv in {out}. For the paired table again:"
-    )
-    csv = shlex.quote(str(out / "rollouts.csv"))
+    args.out.mkdir(parents=True, exist_ok=True)
+    figures["comparison.png"] = comparison.plot()[0]
+    for name, figure in figures.items():
+        figure.savefig(args.out / name, dpi=150)
+    rows.to_csv(args.out / "rollouts.csv", index=False)
+    print(f"\nSaved {', '.join(figures)} and rollouts.csv in {args.out}. For the table again:")
+    csv = shlex.quote(str(args.out / "rollouts.csv"))
     print(f"rri-metrics compare {csv} --score {SCORE} --baseline random")
 
 
-def floats(values: dict[str, Tensor]) -> dict[str, float]:
-    return {name: value.item() for name, value in values.items()}
+def draw(evaluations: dict[str, Evaluation]) -> dict[str, plt.Figure]:
+    curves, removed = plt.subplots(figsize=(6, 3.6), layout="constrained")
+    coverage, (views, metres) = plt.subplots(
+        1, 2, figsize=(9, 3.6), layout="constrained", sharey=True
+    )
+    for policy, own in evaluations.items():
+        own.error_removed.plot(ax=removed, label=policy)
+        own.coverage_per_view.plot(ax=views, label=policy)
+        own.coverage_per_metre.plot(ax=metres, label=policy, x=METRES)
+    removed.set(xlabel="views after the first", ylabel="share of the error removed")
+    views.set(xlabel="views after the first", ylabel=f"visible area within {100 * NEAR:g} cm")
+    metres.set(xlabel="metres flown", ylabel="")
+    for figure in (curves, coverage):
+        figure.suptitle("Mean and standard error over rollouts", fontsize="medium")
+    return {"curves.png": curves, "coverage.png": coverage}
 
 
-def show(title: str, rows: dict[str, dict[str, float]]) -> None:
-    print(title, pd.DataFrame(rows).T.to_string(float_format="%.4f"), "", sep="\n")
+def show(title: str, rows: dict[str, dict[str, Tensor]], columns: list[str] | None = None) -> None:
+    frame = pd.DataFrame(rows).T.astype(float)
+    print(title, frame.to_string(columns=columns, float_format="%.4f"), "", sep="\n")
 
 
-def main() -> None:
+def main(argv: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description="Compare next-best-view policies.")
-    parser.add_argument("--scenes", type=int, default=15)
+    source = parser.add_mutually_exclusive_group()
+    source.add_argument("--scenes", type=int, default=10, help="how many scenes to generate")
+    source.add_argument(
+        "--meshes",
+        type=Path,
+        metavar="FOLDER",
+        help="use the PLY, OBJ, OFF, STL and GLB meshes in it, each scaled to a radius of 1 m",
+    )
     parser.add_argument("--out", type=Path, default=Path("outputs/next_best_view"))
-    args = parser.parse_args()
+    args = parser.parse_args(argv)
     if args.scenes < 1:
         parser.error("--scenes must be 1 or more")
+    if args.meshes and not args.meshes.is_dir():
+        parser.error(f"--meshes must be a folder, got {args.meshes}")
     torch.set_num_threads(1)  # The tensors are small.
     if "RANK" in os.environ:  # set by torchrun
         dist.init_process_group("gloo")
-        evaluate(args.scenes, args.out, dist.get_rank(), dist.get_world_size())
+        evaluate(args, dist.get_rank(), dist.get_world_size())
         dist.destroy_process_group()
     else:
-        evaluate(args.scenes, args.out, rank=0, ranks=1)
+        evaluate(args, rank=0, ranks=1)
 
 
 if __name__ == "__main__":

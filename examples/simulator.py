@@ -1,13 +1,19 @@
-"""Generated scenes of floating blocks, and the depth cameras that look at them."""
+"""Scenes for the next-best-view example: generated blocks or mesh files, amid depth cameras."""
 
+import os
+import zlib
+from pathlib import Path
 from typing import NamedTuple
 
 import torch
-from jaxtyping import Float, Int
+from jaxtyping import Float
 from torch import Tensor
 from torch.nn.functional import normalize
 
+from rri_metrics.geometry import Camera, Mesh, ReferenceSurface, read_mesh
+
 CAMERAS = 16
+DISTANCE = 3.0  # metres from the centre of the scene, which is scaled to a radius of 1 m
 PIXELS = 32  # along each side of a depth image
 MOST_VIEWS = 6
 DEPTH_NOISE = 0.003  # as a share of the depth
@@ -20,13 +26,13 @@ CUBE = torch.cat([SIDES[:, [0, 1, 2]], SIDES[:, [0, 2, 3]]])
 
 
 class Scene(NamedTuple):
-    """A true mesh, and what each camera would see of it."""
+    """A truth, and what each camera would see of it."""
 
-    vertices: Float[Tensor, "vertices 3"]
-    faces: Int[Tensor, "faces 3"]
-    directions: Float[Tensor, "cameras 3"]  # from the scene's centre to each camera
+    surface: ReferenceSurface  # without the parts that no camera sees
+    positions: Float[Tensor, "cameras 3"]
     views: Float[Tensor, "cameras pixels 3"]  # NaN where a ray hits nothing
     battery: int  # how many views can follow the first
+    generator: torch.Generator  # for a policy's random choices
 
 
 def make_scene(seed: int) -> Scene:
@@ -37,36 +43,28 @@ def make_scene(seed: int) -> Scene:
     half_sizes = 0.1 + 0.35 * torch.rand(blocks, 3, generator=generator)
     vertices = (centres[:, None] + half_sizes[:, None] * CORNERS).reshape(-1, 3)
     faces = torch.cat([CUBE + 8 * block for block in range(blocks)])
+    return photograph(Mesh(vertices, faces), generator)
 
-    directions = normalize(torch.randn(CAMERAS, 3, generator=generator), dim=-1)
-    origins = 3 * directions[:, None]
-    rays = camera_rays(-directions)
-    depths = cast(origins, rays, centres - half_sizes, centres + half_sizes)
-    depths *= 1 + DEPTH_NOISE * torch.randn(depths.shape, generator=generator)
+
+def load_scene(path: Path) -> Scene:
+    """The mesh in a file. Its name seeds the cameras, so other files do not change them."""
+    seed = zlib.crc32(os.fsencode(path.name))
+    return photograph(read_mesh(path), torch.Generator().manual_seed(seed))
+
+
+def photograph(mesh: Mesh, generator: torch.Generator) -> Scene:
+    """Files come in any unit, so each mesh is first scaled to one size."""
+    corners = mesh.vertices[mesh.faces.unique()]
+    centre = (corners.amin(dim=0) + corners.amax(dim=0)) / 2
+    radius = (corners - centre).norm(dim=1).max()
+    surface = ReferenceSurface((mesh.vertices - centre) / radius, mesh.faces, samples=2_000)
+
+    positions = DISTANCE * normalize(torch.randn(CAMERAS, 3, generator=generator), dim=-1)
+    image = {"width": PIXELS, "height": PIXELS, "fov": 40}
+    cameras = [Camera.look_at(position, [0, 0, 0], **image) for position in positions]
+    views = []
+    for camera in cameras:
+        noise = 1 + DEPTH_NOISE * torch.randn(PIXELS, PIXELS, generator=generator)
+        views.append(camera.unproject(surface.render(camera) * noise))
     battery = int(torch.randint(MOST_VIEWS // 2, MOST_VIEWS + 1, (), generator=generator))
-    return Scene(vertices, faces, directions, origins + depths[..., None] * rays, battery)
-
-
-def camera_rays(forward: Float[Tensor, "cameras 3"]) -> Float[Tensor, "cameras pixels 3"]:
-    """One ray per pixel of upright pinhole cameras."""
-    right = normalize(torch.linalg.cross(forward, torch.tensor([[0.0, 0.0, 1.0]])), dim=-1)
-    up = torch.linalg.cross(right, forward)
-    ticks = torch.linspace(-0.3, 0.3, PIXELS)
-    x, y = torch.cartesian_prod(ticks, ticks).T[..., None]
-    rays: Tensor = forward[:, None] + x * right[:, None] + y * up[:, None]
-    return rays
-
-
-def cast(
-    origins: Float[Tensor, "cameras 1 3"],
-    rays: Float[Tensor, "cameras pixels 3"],
-    lows: Float[Tensor, "blocks 3"],
-    highs: Float[Tensor, "blocks 3"],
-) -> Float[Tensor, "cameras pixels"]:
-    """The depth at which each ray first meets a block, or NaN."""
-    to_lows = (lows - origins[:, :, None]) / rays[:, :, None]
-    to_highs = (highs - origins[:, :, None]) / rays[:, :, None]
-    enter = torch.minimum(to_lows, to_highs).amax(dim=-1)
-    leave = torch.maximum(to_lows, to_highs).amin(dim=-1)
-    depths = enter.where(enter <= leave, torch.inf).amin(dim=-1)
-    return depths.where(depths.isfinite(), torch.nan)
+    return Scene(surface.visible_from(cameras), positions, torch.stack(views), battery, generator)

@@ -4,11 +4,12 @@ import shlex
 import numpy as np
 import pandas as pd
 import pytest
+import trimesh
+from matplotlib import pyplot as plt
 from matplotlib.image import imread
 from scipy import stats
 
 from examples.simulator import MOST_VIEWS, make_scene
-from rri_metrics.geometry import ReferenceSurface
 from tests.support import ROOT, run_python
 
 SCENES = 3  # does not divide by two
@@ -43,12 +44,13 @@ def rows(folder, printed):
 
 def test_cameras_see_the_true_surface_from_their_side():
     scene = make_scene(0)
-    surface = ReferenceSurface(scene.vertices, scene.faces, samples=2000)
-    for view in scene.views:
-        precision, coverage, _ = surface.fscore(view, 0.05)
+    middle = scene.surface.distances([]).samples.mean(dim=0)
+    for view, position in zip(scene.views, scene.positions, strict=True):
+        precision, coverage, _ = scene.surface.fscore(view, 0.05)
         assert precision == 1
         assert 0.1 < coverage < 0.6
         assert view.isnan().any()
+        assert (view.nanmean(dim=0) - middle) @ position.double() > 0
 
 
 def test_the_five_metrics_are_the_means_of_the_saved_rows(printed, rows):
@@ -73,6 +75,15 @@ def test_the_heuristic_ranks_better_than_chance_and_worse_than_the_oracle(printe
     assert judged.regret > 0
 
 
+def test_the_oracle_has_no_regret_and_random_views_are_closest(printed, rows):
+    moves = printed_table(printed, "metres flown")
+    assert moves.loc["oracle", ["regret", "rank", "percentile"]].tolist() == [0, 1, 1]
+    assert moves.path_length.idxmin() == "random"
+    saved = rows.groupby("policy").path_length.mean()
+    np.testing.assert_allclose(moves.path_length, saved[moves.index], atol=1e-4)
+    assert ((rows.coverage >= 0.8) == (rows.views_to_80_percent <= MOST_VIEWS)).all()
+
+
 def test_the_paired_table_agrees_with_scipy(printed, rows):
     means = rows.pivot_table("endpoint_log_gain", "scene", "policy")
     test = stats.ttest_rel(means["oracle"], means["random"])
@@ -90,7 +101,7 @@ def test_the_printed_command_gives_the_table_again(folder, printed):
     assert again.strip() in printed
 
 
-@pytest.mark.parametrize("name", ["curves.png", "comparison.png"])
+@pytest.mark.parametrize("name", ["curves.png", "coverage.png", "comparison.png"])
 def test_plots_are_drawn_in_colour(folder, printed, name):
     image = imread(folder / "out" / name)[..., :3]
     assert (np.ptp(image, axis=-1) > 0.2).sum() > 500
@@ -99,3 +110,36 @@ def test_plots_are_drawn_in_colour(folder, printed, name):
 def test_two_ranks_give_the_same(tmp_path, printed, rows):
     assert run(tmp_path, ranks=2) == printed
     pd.testing.assert_frame_equal(pd.read_csv(tmp_path / "out" / "rollouts.csv"), rows)
+
+
+@pytest.fixture
+def main(monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "examples")
+    from examples import next_best_view
+
+    monkeypatch.setattr(next_best_view, "STARTS", (0,))
+    yield next_best_view.main
+    plt.close("all")
+
+
+@pytest.mark.filterwarnings("ignore:.*interval")  # two equal scenes
+def test_a_folder_of_meshes_in_any_unit_with_other_files(main, tmp_path, capsys):
+    meshes = tmp_path / "meshes"
+    for name, extents in (("metres", [1, 2, 4]), ("millimetres", [1000, 2000, 4000])):
+        (meshes / name).mkdir(parents=True)
+        trimesh.creation.box(extents).export(meshes / name / "box.stl")
+    (meshes / "scan.xyz").write_text("1 2 3")
+    (meshes / "LICENSE").write_text("MIT")
+    main(["--meshes", str(meshes), "--out", str(tmp_path)])
+    assert re.findall(r"Skipped (\S+)\. ", capsys.readouterr().err) == ["LICENSE", "scan.xyz"]
+    coverage = (
+        pd.read_csv(tmp_path / "rollouts.csv").pivot(index="policy", columns="scene").coverage
+    )
+    assert list(coverage) == ["metres/box.stl", "millimetres/box.stl"]
+    assert coverage.min(axis=None) > 0.5
+    np.testing.assert_allclose(*coverage.to_numpy().T, atol=0.005)
+
+
+def test_a_folder_without_a_mesh(main, tmp_path):
+    with pytest.raises(SystemExit, match="no mesh in"):
+        main(["--meshes", str(tmp_path)])
