@@ -154,25 +154,32 @@ def finished(episodes: Any, prefix: object) -> tuple[list[str], list[int], Colum
 
 def env_names(env: object, count: int) -> tuple[str, ...]:
     """The name of the environment of all `count` values, or one for each."""
-    is_plain = isinstance(env, range) or (isinstance(env, np.ndarray) and env.dtype.kind in "iuU")
+    if isinstance(env, range) and len(env) == count:
+        return _plain_names(env)
+    if type(env) is np.ndarray and env.shape == (count,) and env.dtype.kind in "iuU":
+        return _array_names(env.tobytes(), env.dtype)
     if isinstance(env, Tensor | np.ndarray):
         env = env.tolist()
     if not isinstance(env, list | tuple | range):
         return (env_name(env),)
     if len(env) != count:
         raise ValueError(f"Expected one value for each of {len(env)} environments, got {count}.")
-    if is_plain or set(map(type, env)) <= {int, str}:  # to a cache, 1.0 and True would be 1
-        return _plain_env_names(env if isinstance(env, range) else tuple(env))
-    return tuple(map(env_name, env))
+    is_plain = set(map(type, env)) <= {int, str}  # to a cache, 1.0 and True would be 1
+    return _plain_names(tuple(env)) if is_plain else tuple(map(env_name, env))
 
 
 # A vector environment gives the same names in every step, or most of them.
-_plain_env_name = lru_cache(2**16)(env_name)
+_plain_name = lru_cache(2**16)(env_name)
 
 
 @lru_cache(8)
-def _plain_env_names(envs: Sequence[int | str]) -> tuple[str, ...]:
-    return tuple(map(_plain_env_name, envs))
+def _plain_names(envs: Sequence[int | str]) -> tuple[str, ...]:
+    return tuple(map(_plain_name, envs))
+
+
+@lru_cache(8)
+def _array_names(content: bytes, dtype: np.dtype) -> tuple[str, ...]:
+    return tuple(map(_plain_name, np.frombuffer(content, dtype).tolist()))
 
 
 def timestamps(value: object, count: int) -> Column:

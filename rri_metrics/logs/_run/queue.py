@@ -166,7 +166,8 @@ class Queue:
             except KeyError:
                 self._add_slots(call, load)
                 slots = self._look_up(call)
-            self._recent = series, np.array(slots), len(set(slots)) < len(slots)
+            has_repeats = len(set(slots)) < len(slots)
+            self._recent = series, np.fromiter(slots, np.intp, len(slots)), has_repeats
         return self._recent[1:]
 
     def _look_up(self, call: Call) -> list[int]:
