@@ -19,14 +19,14 @@ class Rows:
 
     def __init__(self, run: Any) -> None:
         self._run = weakref.proxy(run)
-        self._is_shared = run.settings.mode == "shared"  # where W&B has no step to ask for
+        self._has_step = run.settings.mode not in ("shared", "disabled")
         self._waiting: deque[dict[str, Any]] = deque()
         self._last = (-1, -1)  # W&B's step and ours, of the last row sent
         self._has_hooks = False
 
     def add(self, values: dict[str, Any], step: int) -> None:
         row = {**values, AXIS: step}
-        if self._is_shared:
+        if not self._has_step:
             self._run.log(row)
             return
         if self._waiting and self._waiting[-1][AXIS] == step:

@@ -176,6 +176,14 @@ def test_only_so_many_late_rows_wait(wandb_run, tmp_path):
     assert [row["late"] for row in history(wandb_run, tmp_path)] == list(range(104))
 
 
+def test_a_disabled_run_takes_late_rows(start_wandb, monkeypatch):
+    monkeypatch.setenv("WANDB_MODE", "disabled")
+    with start_wandb() as run, WandbSink(run) as sink:
+        for step in 5, 1, 2:
+            sink.write({"late": step}, step)
+        assert run.summary["late"] == 2
+
+
 class WandbServer(BaseHTTPRequestHandler):
     """As much of W&B's server as a run needs: shared mode cannot be offline."""
 
