@@ -166,3 +166,26 @@ def test_step_1_after_step_0_is_no_restart_even_without_timestamps(run):
     run.apply(message(*batches[:2]))
     assert run.apply(message(*batches))[:2] == (1, 2)
     assert columns(run)["value"] == [10, 11, 12]
+
+
+def test_agents_and_extras(run):
+    options = {"agent_ids": ["red", "blue"], "extras": {"success": "any"}}
+    tracker = EpisodeTracker(2, autoreset="same_step", **options)
+    for step, terminated in enumerate([[False, False], [False, True], [True, True]]):
+        extras = {"success": [False, step == 0]}
+        done = tracker.update([[1.0, 2.0], [3.0, 4.0]], terminated, [False, False], extras=extras)
+        run.log_finished(done, rl_step=step, prefix="eval/")
+    assert {(s.name, s.env): columns(run, s.name, s.env)["value"] for s in run.list_series()} == {
+        ("eval/return/red", "0-0"): [3], ("eval/return/red", "0-1"): [6, 3],
+        ("eval/return/blue", "0-0"): [6], ("eval/return/blue", "0-1"): [8, 4],
+        ("eval/length", "0-0"): [3], ("eval/length", "0-1"): [2, 1],
+        ("eval/success", "0-0"): [0], ("eval/success", "0-1"): [1, 0],
+    }  # fmt: skip
+
+
+def test_an_extra_named_like_another_series_is_refused(run):
+    done = EpisodeTracker(1, autoreset="same_step").update([1.0], [True], [False])
+    done.extras = {"length": done.episode_return}
+    with raises(ValueError, "no extra named like the series `length`"):
+        run.log_finished(done, rl_step=0)
+    assert run.list_series() == []
