@@ -12,31 +12,39 @@ import tempfile
 import tracemalloc
 import venv
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
 from benchmarks.measure import best_times, duration, print_table
-from rri_metrics.compare import aggregate_scores
+from rri_metrics.compare import aggregate_scores, learning_curves
 
 ROOT = Path(__file__).parent.parent
 ONE_THREAD = {**os.environ, "OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
 RUNS, TASKS, RESAMPLES = 10, 26, 10_000
+CURVE_RUNS, POINTS = 5, 20
 
 # Answers each line of scores with their estimates, so that its start is not timed.
 RLIABLE = f"""
 import json, sys
 import numpy as np
 from rliable import library, metrics as m
+from scipy.stats import trim_mean
 
-four = m.aggregate_mean, m.aggregate_median, m.aggregate_iqm, m.aggregate_optimality_gap
+def four(x):
+    each = m.aggregate_mean, m.aggregate_median, m.aggregate_iqm, m.aggregate_optimality_gap
+    return np.array([f(x) for f in each])
+
+def curve(x):
+    return trim_mean(x.reshape(-1, x.shape[-1]), 0.25, axis=0)
+
 np.random.seed(0)
 for line in sys.stdin:
+    scores = np.array(json.loads(line))
     values, ends = library.get_interval_estimates(
-        dict(a=np.array(json.loads(line))), lambda x: np.array([f(x) for f in four]),
-        reps={RESAMPLES},
+        dict(a=scores), four if scores.ndim == 2 else curve, reps={RESAMPLES}
     )
     print(json.dumps(np.column_stack([values["a"], *ends["a"]]).tolist()), flush=True)
 """
@@ -75,7 +83,9 @@ def suite(runs: int, tasks: int) -> tuple[np.ndarray, pd.DataFrame]:
 
 def against_rliable() -> Iterator[list[str]]:
     scores, table = suite(RUNS, TASKS)
-    results = {}
+    curves = suite(CURVE_RUNS, TASKS)[0][..., None] * np.linspace(0.1, 1, POINTS)
+    curves += np.random.default_rng(1).normal(0, 0.05, curves.shape)
+    logged = tidy(curves[None], ["policy", "seed", "task", "step"])
     with subprocess.Popen(
         [rliable_python(), "-c", RLIABLE],
         env=ONE_THREAD,
@@ -83,20 +93,33 @@ def against_rliable() -> Iterator[list[str]]:
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
     ) as peer:
+        yield [
+            f"four aggregates of {RUNS} runs x {TASKS} tasks",
+            *race(peer, scores, lambda: aggregate_scores(table, "score", resamples=RESAMPLES)),
+        ]
+        yield [
+            f"an IQM curve of {POINTS} points, {CURVE_RUNS} runs x {TASKS} tasks",
+            *race(peer, curves, lambda: learning_curves(logged, "score", resamples=RESAMPLES)),
+        ]
 
-        def theirs() -> None:
-            assert peer.stdin and peer.stdout
-            print(json.dumps(scores.tolist()), file=peer.stdin, flush=True)
-            results["theirs"] = np.array(json.loads(peer.stdout.readline()))
 
-        def ours() -> None:
-            frame = aggregate_scores(table, "score", resamples=RESAMPLES)
-            results["ours"] = frame[["value", "low", "high"]].to_numpy()
+def race(
+    peer: "subprocess.Popen[str]", scores: np.ndarray, estimate: Callable[[], pd.DataFrame]
+) -> list[str]:
+    results = {}
 
-        slow, fast = best_times(theirs, ours, rounds=5)
+    def theirs() -> None:
+        assert peer.stdin and peer.stdout
+        print(json.dumps(scores.tolist()), file=peer.stdin, flush=True)
+        results["theirs"] = np.array(json.loads(peer.stdout.readline()))
+
+    def ours() -> None:
+        results["ours"] = estimate()[["value", "low", "high"]].to_numpy()
+
+    slow, fast = best_times(theirs, ours, rounds=4)
     errors = abs(results["ours"] - results["theirs"])
     widths = np.diff(results["theirs"][:, 1:])
-    yield [
+    return [
         duration(slow),
         duration(fast),
         f"{slow / fast:.1f}x",
@@ -142,8 +165,8 @@ def capped_command(path: Path, cap: int) -> list[str]:
 def main(rows: int = 10**6, cap: int = 2 * 10**9) -> None:
     warnings.filterwarnings("ignore", ".*too narrow")
     print_table(
-        f"Four aggregates of {RUNS} runs x {TASKS} tasks, {RESAMPLES:,} resamples",
-        ["rliable", "aggregate_scores", "speed-up", "values differ by", "ends differ by"],
+        f"The stratified bootstrap with {RESAMPLES:,} resamples",
+        ["result", "rliable", "rri_metrics", "speed-up", "values differ by", "ends differ by"],
         against_rliable(),
     )
     print_table(

@@ -89,7 +89,7 @@ def learning_curves(
         cuts: dict[str, list[str]] = {"starts late": [], "is cut short": []}
         for panel, members in panels.items():
             if name in members and len(members[name]):
-                values = _on_grid(members[name], grids[panel], {"task": task, "run": run}, cuts)
+                values = _on_grid(members[name], grids[panel], (task, run), cuts)
                 resampler.check_labels(name, values.index)
                 if not values.empty:
                     resampler.estimate((name, *panel), list(values), prepare, values)
@@ -142,24 +142,27 @@ def _grid(steps: Any, logged: Float[np.ndarray, " steps"]) -> Float[np.ndarray, 
 def _on_grid(
     rows: pd.DataFrame,
     grid: Float[np.ndarray, " points"],
-    columns: dict[str, str | None],
+    columns: tuple[str | None, str | None],
     cuts: dict[str, list[str]],
 ) -> pd.DataFrame:
     """A row per run and a column per point. The runs that cost points are added to `cuts`."""
-    spans = rows.groupby(_RUN, observed=True)["step"].agg(["min", "max"])
-    start = int(grid.searchsorted(spans["min"].max()))
+    by_run = rows.groupby(_RUN, observed=True)["step"]
+    begins, ends = by_run.min(), by_run.max()
+    start = int(grid.searchsorted(begins.max()))
     # The first point has no step before it, so it may lie as far past a run as the next one does.
     previous = np.append(2 * grid[0] - grid[1] if len(grid) > 1 else -np.inf, grid[:-1])
-    stop = int(previous.searchsorted(spans["max"].min(), "right"))
+    stop = int(previous.searchsorted(ends.min(), "right"))
     # It is common for a run to lack only the evaluation before training.
     if start > 1 or start >= stop > 0:
-        latest = run_name(columns.values(), spans["min"].idxmax())
-        cuts["starts late"].append(f"{latest} begins at step {spans['min'].max():,.12g}")
+        latest = run_name(columns, begins.idxmax())
+        cuts["starts late"].append(f"{latest} begins at step {begins.max():,.12g}")
     if stop < len(grid):
-        shortest = run_name(columns.values(), spans["max"].idxmin())
-        cuts["is cut short"].append(f"{shortest} ends at step {spans['max'].min():,.12g}")
+        shortest = run_name(columns, ends.idxmin())
+        cuts["is cut short"].append(f"{shortest} ends at step {ends.min():,.12g}")
 
-    binned = rows.assign(point=grid.searchsorted(rows["step"].to_numpy()))
-    means = binned.groupby([*_RUN, "point"], observed=True)["score"].mean().unstack("point")
-    values = means.reindex(index=spans.index, columns=range(len(grid))).ffill(axis=1)
-    return values.set_axis(grid, axis=1).iloc[:, start:stop]
+    # One more column takes the rows past the grid.
+    values = np.full((len(ends), len(grid) + 1), np.nan)
+    points = grid.searchsorted(rows["step"].to_numpy())
+    means = rows["score"].groupby(by_run.ngroup().to_numpy() * values.shape[1] + points).mean()
+    values.flat[means.index.to_numpy()] = means.to_numpy()
+    return pd.DataFrame(values[:, :-1], ends.index, grid).ffill(axis=1).iloc[:, start:stop]

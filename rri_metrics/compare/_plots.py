@@ -15,7 +15,7 @@ from rri_metrics.compare._tables import printable
 # More dots than this in one row only hide each other.
 _MOST_DOTS = 500
 _MOST_PANELS = 400
-# A short interval shows no dashes, so its marker changes with them.
+# A dot shows no dashes, so its shape changes with them.
 _MARKERS = {"--": "s", ":": "^", "-.": "D"}
 
 Styles = dict[str, dict[str, Any]]
@@ -35,7 +35,8 @@ def plot_aggregate_scores(result: pd.DataFrame, ax: Any = None) -> tuple[Any, An
     for index, name in enumerate(policies):
         own, style = places == index, styles[str(name)]
         heights = rows[own] + 0.7 * ((index + 0.5) / len(policies) - 0.5)
-        _intervals(ax, heights, result[own], [style], style["color"], _text(name))
+        ax.hlines(heights, result["low"][own], result["high"][own], color=style["color"], lw=2)
+        ax.plot(result["value"][own], heights, label=as_label(name), **_dot(style))
     ax.set(xlabel=f"{_score(result)}, with 95% interval", ylabel="statistic")
     _legend_outside(ax)
     return figure, ax
@@ -50,7 +51,7 @@ def plot_probability_of_improvement(result: pd.DataFrame, ax: Any = None) -> tup
     _check(result, "probability_of_improvement", "baseline")
     pairs = [f"{a} over {b}" for a, b in zip(result["policy"], result["baseline"], strict=True)]
     figure, ax = _rows(ax, pairs, lines=len(pairs), reference=0.5)
-    _intervals(ax, np.arange(len(pairs)), result, _row_styles(result))
+    _bars(ax, result, result["policy"], styles_of(result))
     ax.set(xlabel="probability of improvement, with 95% interval", ylabel="policy")
     ax.set_xlim(-0.02, 1.02)
     return figure, ax
@@ -81,7 +82,7 @@ def plot_learning_curves(result: pd.DataFrame, ax: Any = None) -> tuple[Any, Any
     """
     _check(result, "learning_curves", "step")
     statistic = result.attrs.get("statistic", "value")
-    xlabel = _text(result.attrs.get("step", "step"))
+    xlabel = as_label(result.attrs.get("step", "step"))
     ylabel = f"{statistic_name(statistic)} of {_score(result)}, with 95% band"
     if "task" not in result:
         figure, ax = figure_and_axes(ax, figsize=(6.4, 3.8))
@@ -110,7 +111,7 @@ def plot_learning_curves(result: pd.DataFrame, ax: Any = None) -> tuple[Any, Any
     return figure, axes
 
 
-def policy_styles(policies: Iterable[object]) -> Styles:
+def _styles(policies: Iterable[object]) -> Styles:
     """The colour and dashes of each policy, by its name as text."""
     names = dict.fromkeys(map(str, policies))
     plain = {"color": "k", "linestyle": "-"}
@@ -130,14 +131,12 @@ def plot_units(
     figure, ax = _rows(ax, list(estimates.index), lines=1.5 * len(units), reference=reference)
     for row, values in enumerate(units):
         ranks = np.linspace(0, len(values) - 1, min(len(values), _MOST_DOTS)).round().astype(int)
-        heights = row + np.resize([0.16, 0.22, 0.28], len(ranks))
+        heights = row + np.resize([0.24, 0.3, 0.36], len(ranks))
         dots = ax.scatter(np.sort(values)[ranks], heights, s=10, color="0.55", alpha=0.7, lw=0)
-    dots.set_label(_text(legend[0]))
+    dots.set_label(as_label(legend[0]))
     estimates = estimates.rename(columns={"mean": "value", "difference": "value"})
-    styles = policy_styles(policies)
-    own = [styles[str(name)] for name in estimates.index]
-    _intervals(ax, np.arange(len(units)), estimates, own, label=_text(legend[1]))
-    ax.set(xlabel=_text(label), ylabel="policy")
+    _bars(ax, estimates, estimates.index, _styles(policies), as_label(legend[1]))
+    ax.set(xlabel=as_label(label), ylabel="policy")
     ax.legend(loc="lower right", bbox_to_anchor=(1, 1), ncols=2, frameon=False)
     return figure, ax
 
@@ -149,17 +148,17 @@ def _check(result: pd.DataFrame, source: str, key: str) -> None:
         raise ValueError(f"Expected `result` to be rows from `{source}`, got {got}.")
 
 
-def _text(label: object) -> str:
+def as_label(label: object) -> str:
     return plain_text(printable(label))
 
 
 def _score(result: pd.DataFrame) -> str:
-    return _text(result.attrs.get("score", "score"))
+    return as_label(result.attrs.get("score", "score"))
 
 
 def styles_of(result: pd.DataFrame) -> Styles:
     """By a policy's place in the whole table, so that it looks the same in every plot of it."""
-    return policy_styles([*result.attrs.get("policies", []), *result["policy"].unique()])
+    return _styles([*result.attrs.get("policies", []), *result["policy"].unique()])
 
 
 def _legend_outside(ax: Any) -> None:
@@ -171,7 +170,7 @@ def _rows(
 ) -> tuple[Any, Any]:
     """Axes with one labelled row under the other, tall enough for so many `lines`."""
     figure, ax = figure_and_axes(ax, figsize=(6.4, min(1.4 + 0.35 * lines, 40)))
-    ax.set_yticks(range(len(labels)), [_text(label) for label in labels])
+    ax.set_yticks(range(len(labels)), [as_label(label) for label in labels])
     ax.set_ylim(len(labels) - 0.5, -0.5)
     ax.grid(axis="x", color="0.92")
     ax.set_axisbelow(True)
@@ -192,12 +191,16 @@ def panels(figure: Any, count: int) -> np.ndarray:
 def _bands(ax: Any, result: pd.DataFrame, x: str) -> dict[str, Any]:
     """Draw a line in a band for each policy, and return the lines."""
     lines, styles = {}, styles_of(result)
-    for name, rows in result.groupby("policy", sort=False, observed=True):
-        own, style = rows.sort_values(x), styles[str(name)]
-        (lines[str(name)],) = ax.plot(own[x], own["value"], label=_text(name), **style)
-        ax.fill_between(own[x], own["low"], own["high"], color=style["color"], alpha=0.2, lw=0)
-        if len(own) == 1:
-            _intervals(ax, own[x].to_numpy(), own, [style], style["color"], upright=True)
+    numbers = result[[x, "value", "low", "high"]].to_numpy(dtype=float)
+    places, policies = pd.factorize(result["policy"])
+    for index, name in enumerate(map(str, policies)):
+        own, style = numbers[places == index], styles[name]
+        at, value, low, high = own[own[:, 0].argsort()].T
+        (lines[name],) = ax.plot(at, value, label=as_label(name), **style)
+        ax.fill_between(at, low, high, color=style["color"], alpha=0.2, lw=0)
+        if len(own) == 1:  # A line of one point cannot be seen.
+            ax.vlines(at, low, high, color=style["color"], lw=2)
+            ax.plot(at, value, **_dot(style))
     return lines
 
 
@@ -211,14 +214,14 @@ def draw_curves(ax: Any, result: pd.DataFrame, task: object = None) -> dict[str,
     if result["step"].max() >= 10_000:
         ax.xaxis.set_major_formatter(EngFormatter(sep=""))
     if task is not None:
-        ax.set_title(_text(task), fontsize="medium")
+        ax.set_title(as_label(task), fontsize="medium")
     return lines
 
 
 def draw_statistic(ax: Any, result: pd.DataFrame, statistic: str) -> None:
     """The rows of one statistic from `aggregate_scores`, a policy under the other."""
     _rows(ax, list(result["policy"]), lines=len(result))
-    _intervals(ax, np.arange(len(result)), result, _row_styles(result))
+    _bars(ax, result, result["policy"], styles_of(result))
     ax.set_title(statistic_name(statistic), fontsize="medium")
     ax.set_xlabel(_score(result))
 
@@ -227,25 +230,20 @@ def statistic_name(statistic: str) -> str:
     return "IQM" if statistic == "iqm" else statistic.replace("_", " ")
 
 
-def _row_styles(result: pd.DataFrame) -> list[dict[str, Any]]:
-    styles = styles_of(result)
-    return [styles[str(name)] for name in result["policy"]]
-
-
-def _intervals(
+def _bars(
     ax: Any,
-    places: np.ndarray,
     rows: pd.DataFrame,
-    styles: Sequence[dict[str, Any]],
-    dot: Any = "0.15",
+    policies: Iterable[object],
+    styles: Styles,
     label: str | None = None,
-    upright: bool = False,
 ) -> None:
-    """`styles` holds one for all rows, or one for each."""
-    colors, dashes = ([style[key] for style in styles] for key in ("color", "linestyle"))
-    marker = _MARKERS.get(dashes[0], "o") if len(styles) == 1 else "o"
+    """In each labelled row, the interval in its policy's colour, and a tick at the estimate."""
+    heights, colors = np.arange(len(rows)), [styles[str(name)]["color"] for name in policies]
     # Not `errorbar`: a bootstrap interval need not hold its estimate.
-    draw = ax.vlines if upright else ax.hlines
-    draw(places, rows["low"], rows["high"], colors=colors, linestyles=dashes, linewidth=2)
-    points = (places, rows["value"]) if upright else (rows["value"], places)
-    ax.plot(*points, marker=marker, linestyle="none", markersize=5, color=dot, label=label)
+    ax.hlines(heights, rows["low"], rows["high"], colors=colors, linewidth=6)
+    ax.plot(rows["value"], heights, "|", markersize=10, mew=1.3, color="0.1", label=label)
+
+
+def _dot(style: dict[str, Any]) -> dict[str, Any]:
+    marker = _MARKERS.get(style["linestyle"], "o")
+    return {"marker": marker, "markersize": 5, "linestyle": "none", "color": style["color"]}

@@ -55,8 +55,10 @@ class Resampler:
             )
 
     def check_labels(self, name: Hashable, runs: pd.Index) -> None:
+        if self._kind != "shared":
+            return
         tasks, labels = (runs.get_level_values(level) for level in ("task", "run"))
-        if self._kind == "shared" and len(runs) != tasks.nunique() * labels.nunique():
+        if len(runs) != tasks.nunique() * labels.nunique():
             task = min(tasks.unique(), key=Counter(tasks).__getitem__)
             lacking = sorted(set(labels) - set(labels[tasks == task]))
             raise ValueError(
@@ -139,7 +141,8 @@ class Resampler:
                 doubts.append(_HELD_FIXED)
             if fewest < enough:
                 self._few_runs[names[0]] = min(fewest, self._few_runs.get(names[0], fewest))
-            if self._kind != "shared" and any(_move_together(own.iloc[:, -1]) for own in frames):
+            apart = self._kind != "shared" and len(cases[0][0].sizes) > 1
+            if apart and any(_move_together(own.iloc[:, -1]) for own in frames):
                 doubts.append(_TOGETHER)
         for doubt in doubts:
             self._doubts.setdefault(doubt, []).append(" on ".join(map(str, names)))

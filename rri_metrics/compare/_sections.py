@@ -6,7 +6,6 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, NamedTuple
 
-import numpy as np
 import pandas as pd
 
 from rri_metrics.compare import _figures, _tables
@@ -18,6 +17,7 @@ from rri_metrics.compare._aggregate import (
 from rri_metrics.compare._comparison import compare_policies
 from rri_metrics.compare._curves import learning_curves
 from rri_metrics.compare._plots import (
+    as_label,
     plot_learning_curves,
     plot_performance_profile,
     plot_probability_of_improvement,
@@ -99,9 +99,7 @@ def counts(study: Study, table: pd.DataFrame) -> Result:
         _tables.Column([_tables.printable(cell) for cell in (name, *frame[name])], name != "policy")
         for name in frame
     ]
-    return Result(
-        frame, _tables.Table("Amounts of data, counting rows without a score too", columns)
-    )
+    return Result(frame, _tables.Table("Counts, with rows that lack a score", columns))
 
 
 def encoded(text: str) -> bytes:
@@ -227,11 +225,17 @@ def _improvement(study: Study, score: Score) -> Result:
         higher_is_better=score.higher_is_better != reverse,
         **_over_runs(study),
     )
-    labels = [f"{a} over {b}" for a, b in np.asarray(result[["policy", "baseline"]])]
+
+    def plot(ax: Any) -> None:
+        plot_probability_of_improvement(result, ax)
+        ax.set_yticklabels(map(as_label, result["policy"]))
+        claim = f"that {rival} improves on each" if reverse else f"of improvement over {rival}"
+        ax.set_xlabel(f"probability {as_label(claim)},\nwith 95% interval")
+
+    title = f"The chance that a run has a better {score.title} than a run of the baseline"
+    drawing = _figures.rows(plot, result["policy"], title)
     if reverse:
         result[["policy", "baseline"]] = result[["baseline", "policy"]].to_numpy()
-    title = f"The chance that a run has a better {score.title} than a run of the baseline"
-    drawing = _figures.rows(partial(plot_probability_of_improvement, result), labels, title)
     return Result(result, _tables.table(title, result, "95% interval"), drawing)
 
 
