@@ -16,6 +16,7 @@ from rri_metrics.compare._tables import printable
 
 # In inches. The text of a figure this wide can still be read on a phone.
 _WIDTH = 4.8
+_FEW_PANELS = 9
 _DASH_ARRAYS = {"-": "none", "--": "7 3", ":": "2 3", "-.": "9 3 2 3"}
 _STYLE = {
     "axes.spines.top": False,
@@ -68,15 +69,23 @@ def lines(plot: Callable[..., object], result: pd.DataFrame, description: str) -
 
 def curves_by_task(result: pd.DataFrame) -> Drawing:
     """One PDF of all panels, and a picture of each, so that they can flow."""
-    figure = _figure(1, 1)
-    _plots.plot_learning_curves(result, _plots.panels(figure, result["task"].nunique()))
+    figure, tasks = _figure(1, 1), dict(iter(result.groupby("task", sort=False)))
+    axes = _plots.plot_learning_curves(result, _plots.panels(figure, len(tasks)))[1]
+    width, height = (3.4, 2.3) if len(tasks) <= _FEW_PANELS else (2.1, 1.65)
     pictures = []
-    for task, own in result.groupby("task", sort=False):
-        panel = Figure(figsize=(2.1, 1.65))
+    for twin, (task, own) in zip(axes, tasks.items(), strict=True):
+        panel = Figure(figsize=(width, height))
         # Fixed margins line the panels up, and take half the time of a layout.
-        ax = panel.add_axes((0.22, 0.15, 0.71, 0.72))
+        ax = panel.add_axes((0.48 / width, 0.26 / height, 1 - 0.63 / width, 1 - 0.5 / height))
         _plots.draw_curves(ax, own, task)
         ax.tick_params(labelsize="small")
+        # The band of a few runs can be so wide that it would flatten the curves.
+        if room := (own["value"].max() - own["value"].min()) / 3:
+            low, high = ax.get_ylim()
+            for target in ax, twin:
+                target.set_ylim(
+                    max(low, own["value"].min() - room), min(high, own["value"].max() + room)
+                )
         pictures.append(_picture(panel, f"Learning curves on {task!s}"))
     return Drawing(_saved(figure, "pdf"), pictures, _legend(result))
 

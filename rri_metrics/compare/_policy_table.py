@@ -13,13 +13,8 @@ from rri_metrics._wording import some
 from rri_metrics.compare import _tables
 from rri_metrics.compare._student import (
     all_or_nothing,
-    all_same,
     difference,
-    fisher_test,
     holm,
-    sign_test,
-    t_test,
-    welch,
 )
 from rri_metrics.compare._tidy import (
     as_numbers,
@@ -30,7 +25,7 @@ from rri_metrics.compare._tidy import (
     one_or_more,
     warn,
 )
-from rri_metrics.compare._units import Question, ask, few_units, mean_interval, shared_units
+from rri_metrics.compare._units import Question, against_baseline, ask, few_units, mean_interval
 
 _LEVEL = 0.05
 _ESTIMATE = ["mean", "low", "high"]
@@ -196,35 +191,11 @@ def _estimates(
     others = cells.index[merit.notna() & ~cells["best"]]
     if len(others):
         question = replace(question, baseline=rows[int(cells["best"].argmax())][0])
-        tests = [_against_best(means, rows[row][0], question, notes) for row in others]
+        tests = [against_baseline(means, rows[row][0], question, notes) for row in others]
         gaps, p_values = np.transpose(tests)
         # On the units that they share, another policy can be ahead of the best.
         cells.loc[others, "tied"] = ~((holm(p_values) < _LEVEL) & (question.sign * gaps < 0))
     return cells
-
-
-def _against_best(
-    means: Mapping[Hashable, pd.Series], name: Hashable, question: Question, notes: list[str]
-) -> tuple[float, float]:
-    """The difference from the baseline, and its p-value."""
-    if question.paired:
-        best, own = shared_units(means, [question.baseline, name], question.unit, notes)
-    else:
-        best, own = means[question.baseline].to_numpy(), means[name].to_numpy()
-    if not len(own):
-        return math.nan, math.nan
-    gap = float(own.mean() - best.mean())
-    if all_or_nothing(own) and all_or_nothing(best):
-        return gap, sign_test(own - best) if question.paired else fisher_test(own, best)
-    if not question.paired:
-        return gap, welch(own, best, question.confidence)[3]
-    gaps = difference(own, best)
-    if len(gaps) > 1 and gaps[0] and all_same(gaps):
-        notes.append(
-            f"{str(name)!r} - {str(question.baseline)!r} is the same in every {question.unit}, so "
-            "the test takes it as certain. Other units may still differ."
-        )
-    return gap, t_test(gaps)
 
 
 def _column(cells: pd.DataFrame, title: str, lower: bool, group: Hashable) -> _tables.Column:

@@ -14,7 +14,7 @@ from rri_metrics.compare._aggregate import (
     performance_profile,
     probability_of_improvement,
 )
-from rri_metrics.compare._comparison import compare_policies
+from rri_metrics.compare._comparison import Comparison, compare_policies
 from rri_metrics.compare._curves import learning_curves
 from rri_metrics.compare._plots import (
     as_label,
@@ -24,8 +24,10 @@ from rri_metrics.compare._plots import (
     statistic_name,
 )
 from rri_metrics.compare._resampler import looks_raw
+from rri_metrics.compare._student import holm
 from rri_metrics.compare._study import Score, Study
 from rri_metrics.compare._tidy import as_numbers
+from rri_metrics.compare._units import against_baseline
 
 MOST_PANELS = 200
 # Enough for the band of a small panel, of which there can be thousands.
@@ -99,11 +101,11 @@ def counts(study: Study, table: pd.DataFrame) -> Result:
         _tables.Column([_tables.printable(cell) for cell in (name, *frame[name])], name != "policy")
         for name in frame
     ]
-    return Result(frame, _tables.Table("Counts, with rows that lack a score", columns))
+    return Result(frame, _tables.Table("Data per policy, missing scores included", columns))
 
 
 def encoded(text: str) -> bytes:
-    # The name of a file, and so a label, need not be valid Unicode.
+    # The name of a file need not be valid Unicode.
     return f"{text}\n".encode(errors="backslashreplace")
 
 
@@ -126,6 +128,8 @@ def _units(study: Study, score: Score) -> Result:
     caption = f"Each policy's mean {score.title}, with a dot for each {study.layout.unit}."
     if len(comparison.differences):
         frame, caption = comparison.differences, ""
+        if score.bounds is not None:
+            _test_like_the_table(comparison, *score.bounds)
         how = f"paired by {study.layout.unit}" if study.paired else "unpaired"
         title = f"{score.title} minus that of {study.baseline}, {how}"
         columns = [
@@ -144,6 +148,14 @@ def _units(study: Study, score: Score) -> Result:
     return Result(frame.reset_index(), table, drawing, caption, notes)
 
 
+def _test_like_the_table(comparison: Comparison, low: float, high: float) -> None:
+    """Give successes exact p-values, or one page could call a policy both tied and worse."""
+    shares = {name: (own - low) / (high - low) for name, own in comparison._means.items()}
+    frame, question = comparison.differences, comparison._question
+    frame["p_value"] = [against_baseline(shares, name, question, [])[1] for name in frame.index]
+    frame["p_adjusted"] = holm(frame["p_value"].to_numpy())
+
+
 def _curves(study: Study, score: Score) -> Result:
     result = _learning_curves(study, score, **study.resampling)
     caption = f"The {statistic_name(study.statistic)} of {score.title}, with its 95% band."
@@ -160,6 +172,7 @@ def _curves_by_task(study: Study, score: Score) -> Result:
     result = _learning_curves(study, score, by_task=True, **options)
     statistic = statistic_name(study.statistic)
     caption = f"The {statistic} of {score.title} against {study.layout.step}, with its 95% band."
+    caption += " A wide band runs off its panel."
     return Result(result, None, _figures.curves_by_task(result) if len(result) else None, caption)
 
 
@@ -189,6 +202,8 @@ def _aggregates(study: Study, score: Score) -> Result:
     raw = not score.scaled and looks_raw(as_numbers(score.final[score.title]))
     if raw or score.scaled or not score.higher_is_better:
         result = result[result["statistic"] != "optimality_gap"]
+    if study.layout.tasks == 1:  # It is the median of the task means.
+        result = result[result["statistic"] != "median"]
     if raw and study.layout.tasks > 1:
         notes.append(
             f"{score.title!r} is not normalised, so tasks with larger scores count for more, and "
@@ -200,7 +215,8 @@ def _aggregates(study: Study, score: Score) -> Result:
         higher = score.higher_is_better and name != "optimality_gap"
         estimates = own[["value", "low", "high"]].to_numpy()
         columns.append(_tables.estimates(statistic_name(str(name)), estimates, higher))
-    title = f"{score.title} with 95% intervals, each {study.layout.task} weighing the same"
+    weights = f", each {study.layout.task} weighing the same" * (study.layout.tasks > 1)
+    title = f"{score.title} with 95% intervals over runs{weights}"
     table = _tables.Table(_tables.printable(title), columns)
     return Result(result, table, _figures.aggregates(result), notes=notes)
 

@@ -25,6 +25,7 @@ _LATEX = str.maketrans(
         "`": r"\textasciigrave{}",
     }
 )
+_UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff\ufffe\uffff]")
 _CODE = re.compile(r"`((?:bootstrap|bounds|normalize_scores|paired|resamples)[^`]*)`")
 
 
@@ -78,7 +79,7 @@ _TEXT = _Style(str, str, {"best": "{}*", "tied": "{}~", "": "{} "})
 
 def printable(label: object) -> str:
     """`label` on one line, with its control characters spelled out."""
-    return re.sub(r"[\x00-\x1f\x7f-\x9f\u2028\u2029]", lambda c: ascii(c[0])[1:-1], str(label))
+    return _UNPRINTABLE.sub(lambda c: ascii(c[0])[1:-1], str(label))
 
 
 def table(title: str, frame: pd.DataFrame, interval: str) -> Table:

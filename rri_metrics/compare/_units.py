@@ -1,5 +1,6 @@
 """Means over independent units, such as scenes, and what the user should know about them."""
 
+import math
 import numbers
 from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass
@@ -10,7 +11,18 @@ import pandas as pd
 from jaxtyping import Float
 
 from rri_metrics._wording import counted, some
-from rri_metrics.compare._student import all_same, t_interval, too_skewed, wilson_interval
+from rri_metrics.compare._student import (
+    all_or_nothing,
+    all_same,
+    difference,
+    fisher_test,
+    sign_test,
+    t_interval,
+    t_test,
+    too_skewed,
+    welch,
+    wilson_interval,
+)
 from rri_metrics.compare._tidy import as_numbers, direction, flag, two_ends
 
 # From benchmarks/coverage.py.
@@ -64,6 +76,30 @@ def shared_units(
             f"({unit} {some(unpaired)}).{advice}"
         )
     return units[shared].to_numpy().T
+
+
+def against_baseline(
+    means: Mapping[Hashable, pd.Series], name: Hashable, question: Question, notes: list[str]
+) -> tuple[float, float]:
+    """The difference from the baseline, and its p-value: an exact one for units of 0 or 1."""
+    if question.paired:
+        base, own = shared_units(means, [question.baseline, name], question.unit, notes)
+    else:
+        base, own = means[question.baseline].to_numpy(), means[name].to_numpy()
+    if not len(own):
+        return math.nan, math.nan
+    gap = float(own.mean() - base.mean())
+    if all_or_nothing(own) and all_or_nothing(base):
+        return gap, sign_test(own - base) if question.paired else fisher_test(own, base)
+    if not question.paired:
+        return gap, welch(own, base, question.confidence)[3]
+    gaps = difference(own, base)
+    if len(gaps) > 1 and gaps[0] and all_same(gaps):
+        notes.append(
+            f"{str(name)!r} - {str(question.baseline)!r} is the same in every {question.unit}, so "
+            "the test takes it as certain. Other units may still differ."
+        )
+    return gap, t_test(gaps)
 
 
 def mean_interval(

@@ -20,7 +20,7 @@ from rri_metrics.compare import (
 from rri_metrics.compare._student import friedman_test, wilson_interval
 from tests.compare.test_aggregate import plain_aggregates, plain_improvement, tidy
 from tests.compare.test_comparison import one_per_scene
-from tests.support import raises
+from tests.support import raises, unchecked
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 ENDS = ["low", "high"]
@@ -145,7 +145,8 @@ def test_shares_and_gaps_stay_in_their_range(bootstrap):
     ],
 )
 def test_few_runs_are_covered(design, runs, kind):
-    shares = coverage.few_runs(design, runs, coverage.SHAPES["normal"], 100, [kind])
+    with unchecked():
+        shares = coverage.few_runs(design, runs, coverage.SHAPES["normal"], 100, [kind])
     assert shares[[0, 2]].min() >= 0.9
 
 

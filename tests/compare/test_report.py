@@ -120,7 +120,7 @@ def test_the_method_says_what_was_done(page):
     ):
         assert words in method
     assert "runs/<b>7.csv" in method and "report 'runs/*' > log" in method
-    assert re.search(r"rri-metrics \d", method)
+    assert re.search(r"rri-metrics (\d|\(not installed)", method)
 
 
 def test_labels_stay_text_and_keep_their_colours(page):
@@ -174,6 +174,14 @@ def test_scores_of_views(tmp_path):
     assert "For success, which lies between 0 and 100" in page.read_text()
     first, second = (pd.read_csv(tmp_path / f"differences-{n}_rri.csv") for n in (1, 2))
     assert (first.difference[0], second.losses[0]) == (pytest.approx(100 / 3), 3)
+    assert first.p_value[0] == 1  # One win and no loss, by the sign test.
+
+
+def test_a_page_without_units_or_points_says_why(tmp_path):
+    rows = {"policy": ["a", "a", "b"], "step": [1, 2, 9], "x": [1, 2, np.nan]}
+    page = write_report(pd.DataFrame(rows), "x", tmp_path, steps=[0])
+    assert "'a' has 1 unit and so no interval" in part(page, "policies")
+    assert "begins at step 1" in part(page, "curves-x") and "<img" not in part(page, "curves-x")
 
 
 def test_one_task_is_compared_by_runs_and_the_best_meets_the_rest(tmp_path):
