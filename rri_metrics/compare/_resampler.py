@@ -106,7 +106,10 @@ class Resampler:
         if self._few_runs:
             advice = f'are too narrow. Use {_ENOUGH_RUNS} or more, or `bootstrap="rescaled"`.'
             if self._kind != "stratified":
-                advice = "are too narrow for skewed or 0-or-1 scores, even when rescaled."
+                advice = (
+                    "are too narrow for skewed or 0-or-1 scores, even when rescaled. "
+                    "The IQM holds best."
+                )
             self.notes.append(
                 f"{some(self._few_runs)}: with as few as "
                 f"{counted(min(self._few_runs.values()), 'run')} of a task, "

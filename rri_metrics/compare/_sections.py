@@ -191,6 +191,14 @@ def _learning_curves(study: Study, score: Score, **options: Any) -> pd.DataFrame
     )
     # A policy that never logged this score keeps its place, so that the others keep their colours.
     result.attrs["policies"] = list(map(str, study.policies))
+    return _within_bounds(result, score, study.statistic)
+
+
+def _within_bounds(result: pd.DataFrame, score: Score, statistic: str | pd.Series) -> pd.DataFrame:
+    """A stretched interval can reach past the range of a score. A gap has another range."""
+    if score.bounds is not None:
+        rows = pd.Series(statistic, result.index) != "optimality_gap"
+        result.loc[rows, ["low", "high"]] = result.loc[rows, ["low", "high"]].clip(*score.bounds)
     return result
 
 
@@ -198,7 +206,7 @@ def _aggregates(study: Study, score: Score) -> Result:
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "The optimality gap")
         result = aggregate_scores(score.final, score.title, **_over_runs(study))
-    notes = []
+    result, notes = _within_bounds(result, score, result["statistic"]), []
     raw = not score.scaled and looks_raw(as_numbers(score.final[score.title]))
     if raw or score.scaled or not score.higher_is_better:
         result = result[result["statistic"] != "optimality_gap"]

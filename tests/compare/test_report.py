@@ -185,11 +185,13 @@ def test_a_page_without_units_or_points_says_why(tmp_path):
 
 
 def test_one_task_is_compared_by_runs_and_the_best_meets_the_rest(tmp_path):
-    table = one_per_scene(a=[300, 500, 700], b=[100, 200, 400]).rename(columns={"scene": "seed"})
-    page = write_report(table.assign(task="t"), "rri", tmp_path, lower_is_better="rri", resamples=9)
+    table = one_per_scene(a=[300, 500, 700], b=[0, 10, 400]).rename(columns={"scene": "seed"})
+    options = {"lower_is_better": "rri", "bounds": (0, 1000), "resamples": 200}
+    page = write_report(table.assign(task="t"), "rri", tmp_path, **options)
     assert "one unit per seed" in page.read_text() and "optimality" not in page.read_text()
     chance = pd.read_csv(tmp_path / "improvement-rri.csv").iloc[0].tolist()
     assert chance[:3] == ["b", "a", pytest.approx(8 / 9)]
+    assert pd.read_csv(tmp_path / "aggregates-rri.csv").low.tolist()[2:] == [0, 0]
 
 
 @pytest.mark.parametrize(
