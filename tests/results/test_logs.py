@@ -12,6 +12,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from rri_metrics import EpisodeTracker
 from rri_metrics._results import _limits, read_results
 from rri_metrics.logs import JsonlSink, RLRun, TensorBoardSink
 from tests.results.test_paths import rows
@@ -154,6 +155,14 @@ def test_episodes_are_never_dropped_and_keep_their_scores_together():
     expected = [[5, 1, np.nan], [5, 3, 30], [5, 2, 20]]
     np.testing.assert_equal(rows("*.db", ["r", "l"]), expected * 2)
     assert rows("a.db", "r", labels="env") == [["x", 5, 1], ["x", 5, 2], ["y", 5, 3]]
+
+
+def test_the_episodes_of_a_tracker():
+    tracker = EpisodeTracker(2, autoreset="same_step")
+    with RLRun("a.db") as run:
+        for step, ends in enumerate([[True, False], [False, False], [True, True]], 1):
+            run.log_finished(tracker.update([1.0, 10.0], ends, [False, False]), rl_step=step)
+    assert sorted(rows("a.db", ["return", "length"])) == [[1, 1, 1], [3, 2, 2], [3, 30, 3]]
 
 
 def test_series_of_one_name_never_mix():
