@@ -1,6 +1,7 @@
 """The values of a CPU tensor for NumPy. `Tensor.numpy` would leave the tensor unresizable."""
 
 import ctypes
+from typing import Any
 
 import numpy as np
 import torch
@@ -24,10 +25,13 @@ def to_bytes(tensor: Tensor) -> bytes:
     return _shared(tensor).tobytes()
 
 
-def to_numpy(tensor: Tensor) -> np.ndarray:
-    """A plain CPU tensor as an array that must not be written to."""
-    if tensor.numel() <= SMALL:
-        return np.frombuffer(to_bytes(tensor), DTYPES[tensor.dtype]).reshape(tensor.shape)
+def on_host(array: Any) -> Any:
+    """A plain tensor as a NumPy array that must not be written to. Anything else stays as it is."""
+    if not isinstance(array, Tensor):
+        return array
+    tensor = array if array.is_cpu else array.detach().cpu()
+    if tensor.numel() <= SMALL and tensor.dtype in DTYPES:
+        return np.ndarray(tensor.shape, DTYPES[tensor.dtype], to_bytes(tensor))
     return _shared(tensor)
 
 

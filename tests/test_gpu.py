@@ -57,3 +57,21 @@ def test_trackers_runs_and_sinks_copy_to_the_host(capsys):
         assert run.series("return", env="a")["return"].tolist() == [2.0]
     ConsoleSink().write({"loss": cuda(0.5)}, 1)
     assert "loss=0.5" in capsys.readouterr().out
+
+
+def test_an_update_during_graph_capture_is_refused():
+    metrics, loss = AgentMetrics().cuda(), cuda(0.5)
+    with torch.cuda.graph(torch.cuda.CUDAGraph()):
+        doubled = loss * 2
+        for call in (lambda: metrics.update({"a": doubled}), lambda: metrics.log("a", doubled)):
+            with pytest.raises(RuntimeError, match="CUDA graph"):
+                call()
+    assert metrics.compute() == {}
+
+
+def test_updates_from_a_busy_stream_are_waited_for():
+    metrics, stream = AgentMetrics().cuda(), torch.cuda.Stream()
+    with torch.cuda.stream(stream):
+        torch.cuda._sleep(10**8)
+        metrics.log("a", torch.full([1000], 3.0, device="cuda"))
+    assert metrics.get_mean("a") == 3

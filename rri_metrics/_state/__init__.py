@@ -22,7 +22,7 @@ from rri_metrics._state.counts import Counts
 from rri_metrics._state.means import MomentsMetric
 from rri_metrics._state.metric import MergeableMetric
 from rri_metrics._state.moments import Moments, key_name
-from rri_metrics._state.queue import Lane
+from rri_metrics._state.queue import LANE_FLOATS, Lane
 from rri_metrics._state.recent import Recent
 from rri_metrics._state.rows import Block, Rows
 from rri_metrics._state.store import Snapshot, at
@@ -31,6 +31,7 @@ from rri_metrics._state.views import ignores_samples, synced
 from rri_metrics._state.windows import Windows
 
 __all__ = [
+    "LANE_FLOATS",
     "Block",
     "Bundle",
     "Collected",

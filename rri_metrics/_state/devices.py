@@ -9,7 +9,7 @@ class Streams:
     """The CUDA streams that have touched one store. With a single one, nothing ever waits."""
 
     def __init__(self) -> None:
-        self._seen: set[torch.cuda.Stream] = set()
+        self.seen: set[torch.cuda.Stream] = set()
 
     def admit(self, devices: Iterable[torch.device], home: torch.device) -> None:
         """Note the streams of a batch on these devices, or refuse it."""
@@ -19,7 +19,7 @@ class Streams:
                     f'Expected tensors that hold values, got one on "meta" for a metric on {home}.'
                 )
             if device.type == "cuda":
-                self._seen.add(torch.cuda.current_stream(device))
+                self.seen.add(torch.cuda.current_stream(device))
 
     def meet(self, home: torch.device) -> None:
         """Make the streams wait for each other, but not the host for them.
@@ -29,9 +29,9 @@ class Streams:
         """
         if home.type == "cuda":
             self.admit([home], home)
-        for device in {stream.device for stream in tuple(self._seen)}:
+        for device in {stream.device for stream in tuple(self.seen)}:
             current = torch.cuda.current_stream(device)
-            others = [x for x in tuple(self._seen) if x.device == device and x != current]
+            others = [x for x in tuple(self.seen) if x.device == device and x != current]
             for other in others:
                 current.wait_stream(other)
             for other in others:

@@ -3,16 +3,18 @@
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from jaxtyping import Bool, Float64, Int64, Shaped
 from torch import Tensor
 
-from rri_metrics._inputs import move
+from rri_metrics._host import on_host
+from rri_metrics._inputs import Array, move
 from rri_metrics._state.accumulator import Accumulator, Key
 from rri_metrics._typing import Self
-from rri_metrics.functional._numerics import can_look_at
+from rri_metrics.functional._numerics import namespace, suits_numpy
 
 
 class Columns(NamedTuple):
@@ -28,6 +30,7 @@ class Columns(NamedTuple):
 
 
 _NO_SAMPLES = (0.0, 0.0, 0.0, math.inf, -math.inf, 0.0, 0.0)
+_UFUNCS: dict[str, np.ufunc] = {"sum": np.add, "amin": np.minimum, "amax": np.maximum}
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,7 +50,7 @@ class Moments(Accumulator):
     def of(
         cls,
         keys: Iterable[Key],
-        samples: Shaped[Tensor, "rows samples"] | Sequence[Shaped[Tensor, "samples"]],
+        samples: Shaped[Tensor, "rows samples"] | Sequence[Shaped[Array, "samples"]],
         mask: Bool[Tensor, "*#rows samples"] | None = None,
         group: Int64[Tensor, "samples"] | None = None,
     ) -> Self:
@@ -55,34 +58,16 @@ class Moments(Accumulator):
 
         With the `group` of each sample, `keys` has one key per row for each group in turn.
         """
-        if not isinstance(samples, Tensor):
-            samples = torch.stack([row.double() for row in samples])
-        keys, samples = tuple(keys), samples.double()
-        if samples.shape[1] == 0:
-            empty = cls.empty(keys, samples.device)  # with a graph, so that `backward` works
-            return cls(keys, empty.table + samples.sum())
-        over = _Whole() if group is None else _ByGroup(group, len(keys) // len(samples))
-        values = samples.detach()
-        if mask is None and group is None and can_look_at(values) and math.isfinite(values.sum()):
-            # Nothing to leave out, and `where` is slow on the CPU.
-            finite = None
-            nonfinite = nonfinite_total = values.new_zeros(len(values))
-            size = nonfinite + values.shape[1]
-        else:
-            finite = values.abs() < math.inf
-            others = ~finite
-            if mask is not None:
-                finite, others = finite & mask, others & mask
-            size, nonfinite = over.reduced(finite).double(), over.reduced(others).double()
-            nonfinite_total = over.reduced(values.where(others, 0.0))
-
-        total = over.reduced(_kept(samples, finite, 0.0))
-        deviations = _kept(values - over.spread(total.detach() / size), finite, 0.0)
-        low = over.reduced(_kept(values, finite, math.inf), "amin")
-        high = over.reduced(_kept(values, finite, -math.inf), "amax")
-        squares = over.reduced(deviations.square_())
-        columns = (size, total, squares, low, high, nonfinite, nonfinite_total)
-        return cls(keys, torch.stack(columns, 1))
+        keys, rows = tuple(keys), _stacked(samples)
+        if rows.shape[1] == 0:
+            nothing = torch.as_tensor(rows.sum())  # with a graph, so that `backward` works
+            return cls(keys, cls.empty(keys, nothing.device).table + nothing)
+        if group is not None:
+            return cls(keys, _table(rows, mask, _ByGroup(group, len(keys) // len(rows))))
+        if not suits_numpy(rows, mask):
+            return cls(keys, _table(rows, mask, _Whole()))
+        with np.errstate(all="ignore"):
+            return cls(keys, torch.from_numpy(_table(on_host(rows), on_host(mask), _Whole())))
 
     def merge(self, *others: Self) -> Self:
         parts = [part for part in (self, *others) if part.keys]
@@ -112,7 +97,7 @@ class Moments(Accumulator):
     ) -> tuple[Float64[Tensor, "keys"], Float64[Tensor, "keys"]]:
         """The sum and the number of the samples."""
         if finite_only:
-            return self.table[:, 1], self.table[:, 0]
+            return self.table.select(1, 1), self.table.select(1, 0)
         columns = self.columns
         return columns.total + columns.nonfinite_total, columns.size + columns.nonfinite
 
@@ -164,13 +149,49 @@ def key_name(key: Key) -> str:
     return key if isinstance(key, str) else "/".join(key)
 
 
+def _stacked(samples: Any) -> Any:
+    if isinstance(samples, Tensor):
+        return samples.double()
+    if isinstance(samples[0], np.ndarray):
+        return np.array(samples, np.float64)
+    return torch.stack([row.double() for row in samples])
+
+
+def _table(samples: Any, mask: Any, over: "_Whole | _ByGroup") -> Any:
+    """`Moments.table` of float64 samples, as tensors or as NumPy arrays."""
+    xp = namespace(samples)
+    values = samples if xp is np else samples.detach()
+    total = over.reduced(values) if xp is np and mask is None else None
+    if total is not None and math.isfinite(total.sum()):  # nothing to leave out; `where` is slow
+        nonfinite = nonfinite_total = np.zeros(len(values))
+        size, mean = nonfinite + values.shape[1], total / values.shape[1]
+        deviations, lows, highs = values - over.spread(mean), values, values
+    else:
+        finite = abs(values) < math.inf
+        others = ~finite
+        if mask is not None:
+            finite, others = finite & mask, others & mask
+        size, nonfinite = over.reduced(finite), over.reduced(others)
+        total = over.reduced(xp.where(finite, samples, 0.0))
+        nonfinite_total = over.reduced(xp.where(others, values, 0.0))
+        mean = (total if xp is np else total.detach()) / size
+        deviations = xp.where(finite, values - over.spread(mean), 0.0)
+        lows, highs = xp.where(finite, values, math.inf), xp.where(finite, values, -math.inf)
+    deviations *= deviations
+    spread = over.reduced(deviations), over.reduced(lows, "amin"), over.reduced(highs, "amax")
+    columns = (size, total, *spread, nonfinite, nonfinite_total)
+    return np.array(columns).T if xp is np else torch.stack(columns, 1)
+
+
 class _Whole:
-    """Reduces `[rows, samples]` to one value per row."""
+    """Reduces `[rows, samples]` to one float64 per row."""
 
-    def reduced(self, values: Tensor, how: str = "sum") -> Tensor:
-        return values.sum(1) if how == "sum" else getattr(values, how)(1)
+    def reduced(self, values: Any, how: str = "sum") -> Any:
+        if type(values) is np.ndarray:
+            return _UFUNCS[how].reduce(values, 1, np.float64)
+        return values.sum(1, dtype=torch.float64) if how == "sum" else getattr(values, how)(1)
 
-    def spread(self, reduced: Tensor) -> Tensor:
+    def spread(self, reduced: Any) -> Any:
         return reduced[:, None]
 
 
@@ -189,10 +210,6 @@ class _ByGroup(NamedTuple):
 
     def spread(self, reduced: Tensor) -> Tensor:
         return reduced.view(self.groups, -1)[self.group].T
-
-
-def _kept(values: Tensor, keep: Tensor | None, fill: float) -> Tensor:
-    return values if keep is None else values.where(keep, fill)
 
 
 def _aligned(parts: Sequence[Moments]) -> tuple[tuple[Key, ...], Float64[Tensor, "parts keys 7"]]:

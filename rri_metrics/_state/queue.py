@@ -27,12 +27,10 @@ MAX_BATCHES = 1024
 MAX_ROWS = 2**16
 MAX_ELEMENTS = 2**20
 ACCELERATOR_FACTOR = 16  # there, launches cost more than memory
-LANE_FLOATS = 512
+LANE_FLOATS = 1024
 
-_FORM = {
-    Tensor: attrgetter("shape", "dtype", "device", "layout"),
-    np.ndarray: attrgetter("shape", "dtype"),
-}
+tensor_form = attrgetter("shape", "dtype", "device", "layout")
+_FORM = {Tensor: tensor_form, np.ndarray: attrgetter("shape", "dtype")}
 
 
 class Layout(NamedTuple):

@@ -19,10 +19,11 @@ from rri_metrics._inputs import move
 from rri_metrics._state import queue
 from rri_metrics._state.accumulator import Accumulator, elements, map_tensors
 from rri_metrics._state.devices import Streams, refuse_graph_capture
-from rri_metrics._state.queue import Batch, Lane, Layout, Queue, forms_of, layout_of
+from rri_metrics._state.queue import Batch, Lane, Layout, Queue, forms_of, layout_of, tensor_form
+from rri_metrics._state.tracing import is_exporting
 from rri_metrics._typing import Self
 
-_ATTEMPTS = 100
+_ATTEMPTS = range(100)
 _FAMILIAR_FORMS = 4096
 
 
@@ -68,10 +69,24 @@ class Store:
     def batch(self, label: Hashable, arrays: Sequence[Any], single: bool = False) -> Batch:
         """A copy of arrays that share their first axis, or of a `single` row, for `add`."""
         forms = forms_of(arrays)
+        if self.gradients and is_exporting():  # which traces `forward` on stand-ins for tensors
+            forms = tuple(
+                tensor_form(x) if torch.is_tensor(x) else y
+                for x, y in zip(arrays, forms, strict=True)
+            )
         layout = layout_of(forms, single, self.gradients)
         if label is None and len(self._familiar) < _FAMILIAR_FORMS:
             self._familiar[forms] = layout
         return self._copied(label, layout, arrays)
+
+    def batch_like(self, key: Hashable, arrays: Sequence[Any]) -> Batch:
+        """`batch` without a label, for a caller whose `key` tells the arrays' form more cheaply."""
+        layout = self._familiar.get(key)
+        if layout is None:
+            layout = layout_of(forms_of(arrays), False, self.gradients)
+            if len(self._familiar) < _FAMILIAR_FORMS:
+                self._familiar[key] = layout
+        return self._copied(None, layout, arrays)
 
     def add_if_familiar(self, *arrays: Any) -> bool:
         """Add unchecked arrays, if a batch without a label had their form and so they would pass
@@ -93,20 +108,23 @@ class Store:
 
     def add(self, *entries: Any) -> None:
         """Queue batches, all or none."""
-        self._change(lambda now: self._extended(now, now.local, entries))
+        self._change(self._extended, None, entries)
 
-    def advance(self, step: Callable[[Any], tuple[Any, Iterable[Any]]]) -> None:
-        """Commit `step(local)`: the next `local`, and entries for the queue. It may run twice."""
-        self._streams.meet(self.now.home)
-        self._change(lambda now: self._extended(now, *step(now.local)))
+    def advance(self, step: Callable[..., tuple[Any, Iterable[Any]]], *args: Any) -> None:
+        """Commit `step(local, *args)`: the next `local`, and entries. It may run twice."""
+        if self._streams.seen:
+            self._streams.meet(self.now.home)
+        self._change(self._extended, step, args)
 
-    def _extended(self, now: Snapshot, local: Any, entries: Iterable[Any]) -> Snapshot:
-        refuse_if_synced(now)
-        held, _, waiting, _, empty, home = now
+    def _extended(self, now: Snapshot, step: Any, given: Sequence[Any]) -> Snapshot:
+        held, local, waiting, synced, empty, home = now
+        if synced is not None:
+            refuse_if_synced(now)
+        local, entries = (local, given) if step is None else step(local, *given)
         for entry in entries:
             waiting = waiting.plus(entry)
         now = Snapshot(held, local, waiting, None, empty, home)
-        return self._folded(now) if waiting.is_full(held) else now
+        return self._folded(now) if entries and waiting.is_full(held) else now
 
     # Trying a batch aside, as `forward` does
 
@@ -126,7 +144,7 @@ class Store:
             now = self.now
             if now.local is not start.local:
                 return False
-            return self._commit(now, self._extended(now, local, [held]))
+            return self._commit(now, self._extended(now, lambda _: (local, [held]), ()))
 
     # Reading
 
@@ -185,11 +203,11 @@ class Store:
         """Commit what `step` makes of the contents with an empty queue. It may run twice."""
         self._change(lambda now: step(self._folded(now)))
 
-    def _change(self, step: Callable[[Snapshot], Snapshot]) -> None:
+    def _change(self, step: Callable[..., Snapshot], *args: Any) -> None:
         with self._lock:
-            for _ in range(_ATTEMPTS):
+            for _ in _ATTEMPTS:
                 old = self.now
-                if self._commit(old, step(old)):
+                if self._commit(old, step(old, *args)):
                     return
         raise RuntimeError("A signal handler keeps changing this metric while it is being changed.")
 

@@ -20,7 +20,7 @@ if not hasattr(_OWNER, _FLAG):
 
 def is_exporting() -> bool:
     """Whether this thread is in `torch.export`. The flag is shared with threads that are not."""
-    if getattr(_OWNER, _FLAG) in (None, False):
+    if getattr(_OWNER, _FLAG) in (False, None):
         return False
     return is_dynamo_compiling() or detect_fake_mode() is not None
 

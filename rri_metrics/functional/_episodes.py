@@ -22,10 +22,17 @@ REDUCTIONS: dict[str, tuple[float, Callable[[Any, Any, Any], Any]]] = {
 }
 
 
-class Rules(NamedTuple):
-    autoreset: str
-    gamma: float
-    reductions: tuple[str, ...]  # one per extra
+class Rules:
+    """The options of the recurrence. NumPy takes an array faster than a Python number."""
+
+    def __init__(self, autoreset: str, gamma: float, reductions: tuple[str, ...]) -> None:
+        self.autoreset, self.gamma, self.reductions = autoreset, gamma, reductions
+        self.operands = np.array(gamma), np.array(1, np.int64)
+        extras = (x for how in reductions for x in (REDUCTIONS[how][0], 0))
+        # What a new episode has in the first four fields of `Running`, and in its extras.
+        self.fresh = [
+            np.array(x, np.int64 if type(x) is int else float) for x in (0.0, 0.0, 1.0, 0, *extras)
+        ]
 
 
 class Running(NamedTuple):
@@ -48,13 +55,13 @@ def start(envs: int, agents: int | None, rules: Rules) -> Running:
     returns = np.zeros((envs,) if agents is None else (envs, agents))
     discount = np.ones((envs,) if agents is None else (envs, 1))
     zeros = np.zeros(envs, np.int64)
-    extras = [x for how in rules.reductions for x in (np.full(envs, REDUCTIONS[how][0]), zeros)]
+    extras = [np.full(envs, fresh) for fresh in rules.fresh[4:]]
     return Running(returns, returns, discount, zeros, zeros != 0, zeros, tuple(extras))
 
 
 def drop(running: Running, mask: Any, rules: Rules) -> Running:
     """Forget the episode and the pending skip of each environment in `mask`."""
-    copies = running.mapped(lambda x: x.copy() if type(x) is np.ndarray else x)
+    copies = [x.copy() if type(x) is np.ndarray else x for x in (*running[:4], *running.extras)]
     return _restarted(copies, mask, rules, running.skipping & ~mask, running.number)
 
 
@@ -97,27 +104,31 @@ def _step(
     if extras:
         extras = _reduced(xp, rules, extras, masked[1:])
     # A skipped step is added like any other, and then cleared like the end of an episode.
-    returns, length = returns + reward, length + 1
-    discounted, discount = discounted + reward * discount, discount * rules.gamma
-    after = Running(returns, discounted, discount, length, skipping, number, extras)
-    over = terminated | truncated | skipping
-    if xp is np and not np.count_nonzero(over):
-        return after, None
+    gamma, one = rules.operands if xp is np else (rules.gamma, 1)
+    sums = [returns + reward, discounted + reward * discount, discount * gamma, length + one]
 
-    ended = over ^ skipping
-    ends = None
+    ends, all_false = None, bytes(len(number))  # comparing bytes costs a tenth of `any`
     if xp is torch:
-        env = torch.arange(len(ended), device=ended.device)
-        ends = [env, number, returns, discounted, length * ended, terminated, *extras]
+        over = terminated | truncated | skipping
+        ended, env = over ^ skipping, torch.arange(len(over), device=over.device)
+        ends = [env, number, *sums[:2], sums[3] * ended, terminated, *extras]
         number = number + ended
-    elif len(env := ended.nonzero()[0]):
-        ends = [env, *[x[env] for x in (number, returns, discounted, length, terminated, *extras)]]
-        number = number + ended
+    elif not all_false == terminated.tobytes() == truncated.tobytes():
+        over = terminated | truncated | skipping
+        ended = over ^ skipping
+        env = ended.nonzero()[0]
+        ends = [env, *[x[env] for x in (number, sums[0], sums[1], sums[3], terminated, *extras)]]
+        number = number.copy()
+        number[env] = ends[1] + one
+    elif skipping.tobytes() != all_false:
+        over, ended = skipping, terminated.copy()
+    else:
+        return Running(sums[0], sums[1], sums[2], sums[3], skipping, number, extras), None
     if rules.autoreset == "next_step":
         skipping = ended
     elif rules.autoreset == "never":
         skipping = over
-    return _restarted(after, over, rules, skipping, number), ends
+    return _restarted([*sums, *extras], over, rules, skipping, number), ends
 
 
 def _reduced(xp: Any, rules: Rules, extras: Sequence[Any], given: Sequence[Any]) -> tuple[Any, ...]:
@@ -133,18 +144,18 @@ def _reduced(xp: Any, rules: Rules, extras: Sequence[Any], given: Sequence[Any])
     return tuple(reduced)
 
 
-def _restarted(own: Running, mask: Any, rules: Rules, skipping: Any, number: Any) -> Running:
-    """Start the episodes in `mask` afresh. NumPy arrays of `own` are written to."""
-    fills = [0.0, 0.0, 1.0, 0, *[x for how in rules.reductions for x in (REDUCTIONS[how][0], 0)]]
-    arrays = [*own[:4], *own.extras]
+def _restarted(own: list[Any], mask: Any, rules: Rules, skipping: Any, number: Any) -> Running:
+    """Start the sums and extras in `own` afresh where `mask` is true. NumPy's are written to."""
     if type(mask) is np.ndarray:
         at = mask.nonzero()[0]
-        for array, fill in zip(arrays, fills):  # noqa: B905
+        for array, fill in zip(own, rules.fresh):  # noqa: B905
             array[at] = fill
     else:
         masks = {1: mask, 2: mask[:, None]}
-        arrays = [x.masked_fill(masks[x.ndim], fill) for x, fill in zip(arrays, fills, strict=True)]
-    return Running(arrays[0], arrays[1], arrays[2], arrays[3], skipping, number, tuple(arrays[4:]))
+        own = [
+            x.masked_fill(masks[x.ndim], y.item()) for x, y in zip(own, rules.fresh, strict=True)
+        ]
+    return Running(own[0], own[1], own[2], own[3], skipping, number, tuple(own[4:]))
 
 
 def extra_values(rules: Rules, extras: Sequence[Any]) -> list[tuple[Any, Any]]:

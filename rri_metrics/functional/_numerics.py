@@ -2,9 +2,11 @@
 
 import math
 from collections.abc import Callable
+from typing import Any
 
+import numpy as np
 import torch
-from jaxtyping import Bool, Float, Int64
+from jaxtyping import Bool, Int64
 from torch import Tensor
 
 
@@ -19,12 +21,22 @@ def can_look_at(values: Tensor) -> bool:
     return plain and values.is_cpu
 
 
-def defined_where(
-    valid: Bool[Tensor, "..."], formula: Callable[..., Tensor], *inputs: Float[Tensor, "..."]
-) -> Float[Tensor, "..."]:
+def suits_numpy(*arrays: Any) -> bool:
+    """Whether a formula may run in NumPy, where a small operation costs a third as much."""
+    return all(
+        not isinstance(x, Tensor) or (can_look_at(x) and not x.requires_grad) for x in arrays
+    )
+
+
+def namespace(array: Any) -> Any:
+    """NumPy or torch, for a formula that is written in operations that both have."""
+    return np if type(array) is np.ndarray else torch
+
+
+def defined_where(valid: Any, formula: Callable[..., Any], *inputs: Any) -> Any:
     """An elementwise `formula` where `valid`, else NaN. Only finite results have gradients."""
-    value = formula(*inputs).where(valid, math.nan)
-    if not value.requires_grad:
+    value = namespace(valid).where(valid, formula(*inputs), math.nan)
+    if not getattr(value, "requires_grad", False):
         return value
     # Masking the output is not enough: its zero gradient would meet an infinite derivative.
     finite = value.isfinite()

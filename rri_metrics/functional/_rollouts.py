@@ -1,8 +1,8 @@
 """Returns and endpoint gains of trajectories."""
 
 import math
-from functools import partial
-from typing import NamedTuple
+from functools import lru_cache, partial
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -12,9 +12,9 @@ from torch import Tensor
 from rri_metrics._inputs import TensorLike, as_mask, as_operand, move, widen, wrong_shape
 from rri_metrics._options import non_negative
 from rri_metrics.functional._numerics import (
-    can_look_at,
     defined_where,
     last_true,
+    namespace,
     result_dtype,
 )
 
@@ -103,8 +103,8 @@ def summarize_rollouts(
     rewards, initial, final, mask = check_rollouts(rewards, initial_error, final_error, valid_mask)
     summary = summarize(
         *sum_steps(rewards, mask, non_negative("gamma", gamma)),
-        move(initial, rewards.device),
-        move(final, rewards.device),
+        widen(move(initial, rewards.device)),
+        widen(move(final, rewards.device)),
         non_negative("eps", eps),
         non_negative("min_initial_error", min_initial_error),
     )
@@ -172,69 +172,66 @@ def sum_steps(
     return (rewards.where(valid, 0.0) * discounts).sum(-1).where(steps > 0, math.nan), steps
 
 
-def sum_steps_via_numpy(
-    rewards: Shaped[Tensor, "batch steps"], mask: Bool[Tensor, "batch steps"] | None, gamma: float
-) -> tuple[Float[Tensor, "batch"], Int64[Tensor, "batch"]]:
-    """`sum_steps`, through NumPy where that is possible: on the CPU it is several times as fast."""
+def sum_steps_in_numpy(
+    rewards: Shaped[np.ndarray, "batch steps"],
+    mask: Bool[np.ndarray, "batch steps"] | None,
+    gamma: float,
+) -> tuple[Float[np.ndarray, "batch"], Float[np.ndarray, "batch"]]:
+    """`sum_steps` for a `gamma` up to 1, in fewer passes over the rewards."""
     count, horizon = rewards.shape
-    plain = all(x is None or can_look_at(x) for x in (rewards, mask))
-    if not plain or rewards.requires_grad or gamma > 1 or not 0 < horizon < 2**24:
-        return sum_steps(rewards, mask, gamma)
-    # `Tensor.numpy` would make the caller's tensors unresizable.
-    values = np.from_dlpack(
-        rewards.resolve_neg() if rewards.is_floating_point() else widen(rewards)
-    )
-    bits = values.view(f"i{values.itemsize}")
-    unmasked = None if mask is None else np.from_dlpack(mask)
-    discounts, ones = gamma ** np.arange(float(horizon)), np.ones(horizon, values.dtype)
-    returns, steps = np.empty(count), np.empty(count, np.int64)
-    rows = max(1, 2**16 // horizon)  # a piece and its temporaries stay in the cache
-    with np.errstate(all="ignore"):
-        for start in range(0, count, rows):
-            at = slice(start, start + rows)
-            valid = np.isfinite(values[at])
+    values = rewards if rewards.dtype.kind == "f" and horizon < 2**24 else rewards.astype(float)
+    discounts, ones = _discounts(gamma, horizon, values.dtype)
+    returns, steps = np.empty(count), np.empty(count)
+    rows = max(1, 2**16 // max(horizon, 1))  # a piece and its temporaries stay in the cache
+    for start in range(0, count, rows):
+        at = slice(start, start + rows)
+        finite, valid = values[at], np.isfinite(values[at])
+        if np.count_nonzero(valid) < valid.size:
             # Multiplying the bits by 0 also clears a NaN, far faster than `where`.
-            finite = values[at] if valid.all() else (bits[at] * valid).view(values.dtype)
-            weights = (valid if unmasked is None else valid & unmasked[at]).astype(values.dtype)
-            steps[at] = weights @ ones
-            weights *= finite
-            returns[at] = weights.astype(np.float64, copy=False) @ discounts
+            finite = (finite.view(f"i{values.itemsize}") * valid).view(values.dtype)
+            valid = valid if mask is None else valid & mask[at]
+        elif mask is not None:
+            valid = mask[at]
+        weights = valid.astype(values.dtype)
+        steps[at] = weights.dot(ones)
+        weights *= finite
+        returns[at] = weights.astype(np.float64, copy=False).dot(discounts)
     returns[steps == 0] = math.nan
-    return torch.from_numpy(returns), torch.from_numpy(steps)
+    return returns, steps
+
+
+@lru_cache(maxsize=256)
+def _discounts(gamma: float, horizon: int, dtype: np.dtype) -> tuple[np.ndarray, np.ndarray]:
+    return gamma ** np.arange(float(horizon)), np.ones(horizon, dtype)
 
 
 def summarize(
-    returns: Float[Tensor, "*batch"],
-    steps: Int64[Tensor, "*batch"],
-    initial: Shaped[Tensor, "*batch"],
-    final: Shaped[Tensor, "*batch"],
-    eps: float,
-    min_initial_error: float,
-) -> RolloutSummary:
-    """Join the results of `sum_steps` with the endpoints, in full precision."""
-    initial, final = widen(initial), widen(final)
+    returns: Any, steps: Any, initial: Any, final: Any, eps: float, min_initial_error: float
+) -> tuple[Any, ...]:
+    """The fields of a `RolloutSummary`, from widened tensors or NumPy arrays."""
     valid = _is_error(initial) & _is_error(final)
     if min_initial_error > 0:
         too_small = (initial >= 0) & (initial < min_initial_error)
-        returns, valid = returns.masked_fill(too_small, math.nan), valid & ~too_small
+        returns, valid = namespace(returns).where(too_small, math.nan, returns), valid & ~too_small
     gain = defined_where(valid, partial(_gain, eps=eps), initial, final)
     log_gain = defined_where(valid, partial(_log_gain, eps=eps), initial, final)
-    return RolloutSummary(returns, gain, log_gain, steps, valid)
+    return returns, gain, log_gain, steps, valid
 
 
-def _improvement(before: Tensor, after: Tensor, root: Tensor, eps: float) -> Tensor:
+def _improvement(before: Any, after: Any, root: Any, eps: float) -> Any:
     return (before - after) / (root + eps)
 
 
-def _gain(initial: Tensor, final: Tensor, eps: float) -> Tensor:
+def _gain(initial: Any, final: Any, eps: float) -> Any:
     return _improvement(initial, final, initial, eps)
 
 
-def _log_gain(initial: Tensor, final: Tensor, eps: float) -> Tensor:
-    return (initial + eps).log() - (final + eps).log()
+def _log_gain(initial: Any, final: Any, eps: float) -> Any:
+    log = namespace(initial).log
+    return log(initial + eps) - log(final + eps)
 
 
-def _is_error(error: Tensor) -> Tensor:
+def _is_error(error: Any) -> Any:
     return (error >= 0) & (error < math.inf)
 
 
@@ -246,7 +243,8 @@ def _of_endpoints(formula: partial[Tensor], initial_error: object, final_error: 
     dtype = result_dtype(torch.result_type(initial, final))
     device = final.device if initial.is_cpu else initial.device
     initial, final = widen(move(initial, device)), widen(move(final, device))
-    return defined_where(_is_error(initial) & _is_error(final), formula, initial, final).to(dtype)
+    gain: Tensor = defined_where(_is_error(initial) & _is_error(final), formula, initial, final)
+    return gain.to(dtype)
 
 
 def _check_steps(rewards: object, valid_mask: object) -> tuple[Tensor, Tensor | None]:

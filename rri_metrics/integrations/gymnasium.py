@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 from gymnasium.vector import VectorEnv, VectorWrapper
 
+from rri_metrics._host import on_host
 from rri_metrics.integrations._unseen import UnseenExtras
 from rri_metrics.metrics._episodes import EpisodeMetrics
-from rri_metrics.metrics._steps import on_host
 
 __all__ = ["TrackEpisodes"]
 

@@ -4,10 +4,12 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import numpy as np
-from torch.compiler import is_compiling
+from torch import compiler
+from torch.compiler import is_dynamo_compiling
 
 from rri_metrics._inputs import TensorLike, named_items
 from rri_metrics._options import distinct_names
+from rri_metrics._state import LANE_FLOATS
 from rri_metrics.metrics._agent_base import BaseMetrics
 from rri_metrics.metrics._names import AgentKey
 
@@ -31,11 +33,14 @@ class AgentMetrics(BaseMetrics):
         lanes, general = self._store.lanes, self.log
 
         def log(name: str, value: TensorLike) -> None:
-            if type(value) is float and not is_compiling():
+            if type(value) is float and not (is_dynamo_compiling() or compiler._is_compiling_flag):
                 lane = lanes.get(name)
-                if lane is not None and lane.took(value):
-                    return
-            general(name, value)
+                if lane is not None and len(lane.values) < LANE_FLOATS:
+                    try:  # `lane.took`, without the cost of calling it
+                        return lane.values.append(value)
+                    except BufferError:
+                        pass
+            return general(name, value)
 
         return log if type(self).log is AgentMetrics.log else None
 
@@ -95,11 +100,14 @@ class MultiAgentMetrics(BaseMetrics):
         lanes, general = self._store.lanes, self.log
 
         def log(name: str, value: TensorLike, agent_id: str | None = None) -> None:
-            if type(value) is float and not is_compiling():
+            if type(value) is float and not (is_dynamo_compiling() or compiler._is_compiling_flag):
                 lane = lanes.get((name, agent_id))
-                if lane is not None and lane.took(value):
-                    return
-            general(name, value, agent_id)
+                if lane is not None and len(lane.values) < LANE_FLOATS:
+                    try:  # `lane.took`, without the cost of calling it
+                        return lane.values.append(value)
+                    except BufferError:
+                        pass
+            return general(name, value, agent_id)
 
         return log if type(self).log is MultiAgentMetrics.log else None
 

@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from rri_metrics._host import on_host
 from rri_metrics._inputs import TensorLike, python_scalar
 from rri_metrics._options import whole_number
 from rri_metrics._state import (
@@ -23,7 +24,7 @@ from rri_metrics._state import (
     synced,
 )
 from rri_metrics.functional._episodes import Running, advance, drop, extra_values
-from rri_metrics.metrics._steps import StepFormat, on_device, on_host
+from rri_metrics.metrics._steps import StepFormat, on_device
 
 _OVER_GROUPS = "mean_over_groups"
 _CPU = torch.device("cpu")
@@ -137,14 +138,22 @@ class EpisodeMetrics(MergeableMetric[Any]):
             extras: For each extra, values in the shape of `terminated`, or `(values, valid_mask)`.
         """
         own, store = self._format, self._store
-        steps = own.checked(rewards, terminated, truncated, valid_mask, extras)
-        steps, device = self._placed(steps)
+        plain = valid_mask is extras is None and own.is_plain(rewards, terminated, truncated)
+        if plain and store.now.home == _CPU:
+            store.advance(self._advanced, (rewards, terminated, truncated, None), None)
+        else:
+            steps = own.checked(rewards, terminated, truncated, valid_mask, extras)
+            store.advance(self._advanced, *self._placed(steps))
 
-        def step(running: Running) -> tuple[Running, Sequence[Any]]:
-            running, ends = advance(_placed_like(running, device), own.rules, steps)
-            return running, () if ends is None else [store.batch(None, ends)]
-
-        store.advance(step)
+    def _advanced(
+        self, running: Running, steps: Sequence[Any], device: torch.device | None
+    ) -> tuple[Running, Sequence[Any]]:
+        if device is not None or type(running.number) is not np.ndarray:
+            running = _placed_like(running, device)
+        running, ends = advance(running, self._format.rules, steps)
+        if ends is None:
+            return running, ()
+        return running, [self._store.batch_like((len(ends[0]), device), ends)]
 
     def _placed(self, arrays: list[Any]) -> tuple[list[Any], torch.device | None]:
         """As tensors on one device, or as NumPy arrays with None for the device."""

@@ -2,16 +2,21 @@
 
 from typing import Any
 
+import numpy as np
+import torch
 from jaxtyping import Float32
 from torch import Tensor
 
+from rri_metrics._host import on_host
 from rri_metrics._inputs import TensorLike
 from rri_metrics._options import non_negative
 from rri_metrics._state import Moments, MomentsMetric
+from rri_metrics.functional._numerics import suits_numpy
 from rri_metrics.functional._rollouts import (
     DEFAULT_RRI_EPSILON,
     check_rollouts,
-    sum_steps_via_numpy,
+    sum_steps,
+    sum_steps_in_numpy,
     summarize,
 )
 
@@ -94,19 +99,26 @@ class SelectedRolloutMetrics(MomentsMetric):
             rewards, initial_error, final_error, valid_mask
         )
         if rewards.numel() >= _LARGE and rewards.ndim == 2 and rewards.device == self._home:
-            sums = sum_steps_via_numpy(
-                rewards if self._store.gradients else rewards.detach(), mask, self.gamma
-            )
+            self._store.admit([rewards.device])
+            sums = self._summed(rewards if self._store.gradients else rewards.detach(), mask)
             self._stage(*sums, initial, final, label="summed")
         else:
             self._stage(rewards, mask, initial, final, single=rewards.ndim == 1)
 
+    def _summed(self, rewards: Tensor, mask: Tensor | None) -> tuple[Any, Any]:
+        if self.gamma > 1 or not suits_numpy(rewards, mask):
+            return sum_steps(rewards, mask, self.gamma)
+        with np.errstate(all="ignore"):
+            return sum_steps_in_numpy(on_host(rewards), on_host(mask), self.gamma)
+
     def _measure(self, label: str | None, /, *batch: Any) -> Moments:
-        *per_step, initial, final = batch
-        if label == "summed":
-            returns, steps = per_step
-        else:
-            rewards, mask = per_step
-            returns, steps = sum_steps_via_numpy(rewards, mask, self.gamma)
-        summary = summarize(returns, steps, initial, final, self.eps, self.min_initial_error)
-        return Moments.of(_KEYS, summary)
+        columns = (*(batch[:2] if label == "summed" else self._summed(*batch[:2])), *batch[2:])
+        options = self.eps, self.min_initial_error
+        if not suits_numpy(*columns):
+            returns, steps, initial, final = (
+                torch.as_tensor(x, device=self._home).double() for x in columns
+            )
+            return Moments.of(_KEYS, summarize(returns, steps, initial, final, *options))
+        returns, steps, initial, final = (on_host(x).astype(float, copy=False) for x in columns)
+        with np.errstate(all="ignore"):
+            return Moments.of(_KEYS, summarize(returns, steps, initial, final, *options))

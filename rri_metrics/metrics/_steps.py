@@ -6,9 +6,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
 
-from rri_metrics._host import to_numpy
 from rri_metrics._inputs import (
     Array,
     as_flags,
@@ -49,11 +47,21 @@ class StepFormat:
                 )
             if name.split("/")[0] in _TAKEN:
                 raise ValueError(f"Expected `extras` not named like {_TAKEN}, got {name!r}.")
+        self._plain_shape = None if self.agents or self.extras else (self.envs,)
         reductions = tuple(self.extras.values())
         self.rules = Rules(_mode(autoreset), non_negative("gamma", gamma), reductions)
 
     def start(self) -> Running:
         return start(self.envs, len(self.agents) if self.agents else None, self.rules)
+
+    def is_plain(self, rewards: Any, terminated: Any, truncated: Any) -> bool:
+        """Whether this is one step just as Gymnasium gives it, which needs no conversion."""
+        return (
+            type(rewards) is type(terminated) is type(truncated) is np.ndarray
+            and rewards.shape == terminated.shape == truncated.shape == self._plain_shape
+            and terminated.dtype is truncated.dtype is _BOOL
+            and rewards.dtype.char in "df"
+        )
 
     def checked(
         self, rewards: Any, terminated: Any, truncated: Any, valid_mask: Any, extras: Any
@@ -97,11 +105,6 @@ class StepFormat:
         if flags.shape != (self.envs,):
             raise wrong_shape("mask", f"[{self.envs}]", flags)
         return flags
-
-
-def on_host(array: Any) -> Any:
-    """As a NumPy array, which must not be written to. None stays None."""
-    return to_numpy(array.cpu()) if isinstance(array, Tensor) else array
 
 
 def on_device(array: Any, device: torch.device) -> Any:

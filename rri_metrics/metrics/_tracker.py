@@ -1,6 +1,6 @@
 """The episodes themselves, from the steps of a vector environment."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from enum import Enum
 from types import MappingProxyType
 from typing import Any, NamedTuple
@@ -10,10 +10,11 @@ import torch
 from jaxtyping import Bool, Float64, Int64
 from torch import Tensor
 
+from rri_metrics._host import on_host
 from rri_metrics._inputs import TensorLike, as_operand, wrong_shape
 from rri_metrics._state import eager
 from rri_metrics.functional._episodes import advance, drop, extra_values
-from rri_metrics.metrics._steps import StepFormat, on_host
+from rri_metrics.metrics._steps import StepFormat
 
 
 class _EpisodeFields(NamedTuple):
@@ -76,7 +77,7 @@ class EpisodeTracker:
         own = self._format.start()
         self._running = own._replace(number=own.number + on_host(first))
         columns = own.number, own.number, own.returns, own.returns, own.length, own.skipping
-        self._no_ends = [x[:0] for x in (*columns, *own.extras)]
+        self._nothing = self._as_tensors([x[:0] for x in (*columns, *own.extras)])
 
     @property
     def episode(self) -> Int64[Tensor, "envs"]:
@@ -100,17 +101,22 @@ class EpisodeTracker:
     ) -> Episodes:
         """Take what `EpisodeMetrics.update` takes, and return the episodes that ended."""
         own = self._format
-        steps = own.checked(rewards, terminated, truncated, valid_mask, extras)
-        steps = [x if x is None or type(x) is np.ndarray else on_host(x) for x in steps]
+        steps: Sequence[Any] = rewards, terminated, truncated, None
+        if not (valid_mask is extras is None and own.is_plain(rewards, terminated, truncated)):
+            checked = own.checked(rewards, terminated, truncated, valid_mask, extras)
+            steps = list(map(on_host, checked))
         running, ends = advance(self._running, own.rules, steps)
-        ends = ends or self._no_ends
-        episodes = Episodes(*map(torch.from_numpy, (*ends[:5], ~ends[5])))
-        episodes.extras = {}
+        fields, named = self._nothing if ends is None else self._as_tensors(ends)
+        episodes = Episodes._make(fields)
+        episodes.extras, episodes.agent_ids, self._running = dict(named), own.agents, running
+        return episodes
+
+    def _as_tensors(self, ends: Sequence[Any]) -> tuple[list[Tensor], dict[str, Tensor]]:
+        own, named = self._format, {}
         if own.extras:
             values = (np.where(there, x, np.nan) for x, there in extra_values(own.rules, ends[6:]))
-            episodes.extras = dict(zip(own.extras, map(torch.from_numpy, values), strict=True))
-        episodes.agent_ids, self._running = own.agents, running
-        return episodes
+            named = dict(zip(own.extras, map(torch.from_numpy, values), strict=True))
+        return [*map(torch.from_numpy, (*ends[:5], ~ends[5]))], named
 
     def restart(self, mask: TensorLike | None = None) -> None:
         """As `EpisodeMetrics.restart`. A dropped episode that had steps uses up its number."""

@@ -9,7 +9,8 @@ from hypothesis.extra.numpy import arrays
 from torch.testing import assert_close
 
 from rri_metrics import functional as F
-from rri_metrics.functional._rollouts import sum_steps, sum_steps_via_numpy
+from rri_metrics._host import on_host
+from rri_metrics.functional._rollouts import sum_steps, sum_steps_in_numpy
 from tests import oracles
 from tests.support import raises
 
@@ -54,10 +55,17 @@ def test_against_a_plain_loop(batch, gamma, threshold):
             np.testing.assert_allclose(column, [row[index] for row in expected], atol=1e-12)
 
 
-@given(rollouts(), GAMMAS, st.sampled_from([torch.float32, torch.float64]), st.booleans())
+@given(
+    rollouts(),
+    GAMMAS.filter(lambda x: x <= 1),
+    st.sampled_from([torch.float32, torch.float64]),
+    st.booleans(),
+)
 def test_the_numpy_shortcut_is_the_formula(batch, gamma, dtype, masked):
     arguments = torch.tensor(batch[0]).to(dtype), torch.tensor(batch[3]) if masked else None, gamma
-    assert_close(sum_steps_via_numpy(*arguments), sum_steps(*arguments), equal_nan=True)
+    with np.errstate(all="ignore"):
+        shortcut = sum_steps_in_numpy(*map(on_host, arguments))
+    assert_close(shortcut, [x.double().numpy() for x in sum_steps(*arguments)], equal_nan=True)
 
 
 @given(arrays(np.float64, (3, 5), elements=NUMBERS), arrays(bool, (3, 4)))

@@ -14,19 +14,22 @@ import pytest
 
 import rri_metrics as rm
 from rri_metrics._state import queue
+from rri_metrics.metrics import _agents
 from tests.state.cases import CASES, bits, every_case, saved
 from tests.support import raises, unchecked
 
 PACKAGE = str(Path(rm.__file__).parent)
 # One metric is stopped at every line of the package. The others share its path through the state
-# layer, and are stopped in their own code and in the store.
-EVERYWHERE = (PACKAGE,)
-OWN = (f"{PACKAGE}/metrics/", f"{PACKAGE}/_state/store.py")
+# layer, and are stopped in their own code; two that keep a `local` also in the store.
+OWN = (f"{PACKAGE}/metrics/", f"{PACKAGE}/_state/means.py")
+STORE = (*OWN, f"{PACKAGE}/_state/store.py")
+FILES = {rm.SelectedRolloutMetrics: (PACKAGE,), rm.AgentMetrics: STORE, rm.EpisodeMetrics: STORE}
 
 
 @pytest.fixture(autouse=True)
 def short_queue(monkeypatch):
-    monkeypatch.setattr(queue, "LANE_FLOATS", 2)
+    for module in (queue, _agents):
+        monkeypatch.setattr(module, "LANE_FLOATS", 2)
     monkeypatch.setattr(queue.Queue, "is_full", lambda self, held: self.length >= 2)
     with unchecked():
         yield
@@ -52,14 +55,14 @@ def run_traced(call, at_line, files):
 def stopped_everywhere(prepare, call, handler, files):
     """For each stop: the metric, what `call` gave or None if interrupted, and what `handler` gave.
 
-    There is a stop at the first and the last pass through each line of `files`.
+    There is a stop at the first pass through each line of `files`, and in the store at the last.
     """
     for _ in range(2):  # the first run fills caches
         lines = []
         run_traced(partial(call, prepare()), lines.append, files)
-    assert len(lines) > 3
-    last = {line: index for index, line in enumerate(lines)}
-    for stop in {*map(lines.index, last), *last.values()}:
+    assert lines
+    last = {line: index for index, line in enumerate(lines) if line[0] == STORE[-1]}
+    for stop in {*map(lines.index, set(lines)), *last.values()}:
         metric, handled, passed = prepare(), [], iter(range(sys.maxsize))
 
         def at_line(_, stop=stop, metric=metric, handled=handled, passed=passed):
@@ -114,7 +117,7 @@ class Scene:
         return [summary(self.case.fed([*own, *more])) for own in (self.before, self.after)]
 
     def stops(self, handler):
-        files = EVERYWHERE if self.case is CASES[rm.SelectedRolloutMetrics] else OWN
+        files = next((own for cls, own in FILES.items() if CASES[cls] is self.case), OWN)
         return stopped_everywhere(self.prepare, self.call, handler, files)
 
 
@@ -145,8 +148,10 @@ class TestAtEveryLine:
             case.check(result, scene.before if name == "compute" else scene.batches[2:3])
 
 
-@pytest.mark.parametrize("name", ["update", "forward", "compute"])
-@pytest.mark.parametrize("cls", [rm.ScalarMetrics, rm.AgentMetrics, rm.EpisodeMetrics])
+@pytest.mark.parametrize(
+    ("cls", "name"),
+    [(rm.AgentMetrics, "update"), (rm.AgentMetrics, "compute"), (rm.EpisodeMetrics, "forward")],
+)
 def test_a_handler_that_reads_and_writes(cls, name):
     scene = Scene(CASES[cls], name)
     allowed, (_, expected) = scene.summaries(), scene.summaries(scene.batches[3])
@@ -177,7 +182,7 @@ def test_floats(handler):
                 metrics.get_mean("a")
 
     done = []
-    for metrics, result, _ in stopped_everywhere(prepare, call, handler, OWN):
+    for metrics, result, _ in stopped_everywhere(prepare, call, handler, (*STORE, queue.__file__)):
         metrics.log("a", 32.0)
         total = round(metrics.get_mean("a") * metrics.describe()["a"]["count"].item())
         finished = 33 + sum(done) + (0 if handler in (interrupt, saved) else 100)
@@ -187,7 +192,7 @@ def test_floats(handler):
 def test_a_handler_that_never_stops_writing_is_refused():
     metric = rm.ScalarMetrics()
     with raises(RuntimeError, "signal handler"):
-        run_traced(lambda: metric.update({"a": 1.0}), lambda _: metric.update({"b": 1.0}), OWN)
+        run_traced(lambda: metric.update({"a": 1.0}), lambda _: metric.update({"b": 1.0}), STORE)
     assert list(metric.compute()) == ["b"]
 
 

@@ -69,6 +69,18 @@ def test_update_does_nothing_under_export(strict):
         case.check(metric.compute(), [case.batch(0)])
 
 
+def test_forward_under_export_gives_the_batchs_value_and_keeps_nothing():
+    class Returning(Owner):
+        def forward(self, x):
+            return self.metric(x, 2.0, x[0])["return_h"]
+
+    with unchecked():
+        owner = Returning(rm.SelectedRolloutMetrics())
+        program = torch.export.export(owner, (torch.ones(2),), strict=False)
+    assert program.module()(torch.tensor([1.0, 4.0])) == 5
+    assert owner.metric.rollout_count == 0
+
+
 def test_many_metrics_in_compiled_code_compile_nothing_of_ours():
     metrics = [rm.AgentMetrics() for _ in range(12)]
 
