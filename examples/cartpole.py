@@ -12,22 +12,21 @@ import gymnasium as gym
 import numpy as np
 import torch.distributed as dist
 
-from rri_metrics import EpisodeMetrics
+from rri_metrics.integrations.gymnasium import TrackEpisodes
 from rri_metrics.logs import ConsoleSink, TensorBoardSink
 
 ENVS = 5  # over all ranks
 NOISE = (1.0, 0.3, 0.1)  # stands in for training: the policy gets steadier
 
 
-def evaluate(envs: gym.vector.VectorEnv, metric: EpisodeMetrics, ids: range, noise: float) -> None:
+def evaluate(envs: TrackEpisodes, ids: range, noise: float) -> None:
+    envs.metrics.reset()
     observations, _ = envs.reset(seed=list(ids))
-    metric.restart()  # the episodes that were running are gone
     generators = [np.random.default_rng(index) for index in ids]
-    while not metric.finished:
+    while not envs.metrics.finished:
         lean = observations[:, 2] + 0.2 * observations[:, 3]
         actions = lean + noise * np.array([generator.normal() for generator in generators]) > 0
-        observations, rewards, terminated, truncated, _ = envs.step(actions.astype(int))
-        metric.update(rewards, terminated, truncated)
+        observations, *_ = envs.step(actions.astype(int))
 
 
 def main() -> None:
@@ -41,17 +40,14 @@ def main() -> None:
         parser.error(f"there are only {ENVS} environments to share among the ranks")
 
     ids = range(rank, ENVS, ranks)
-    envs = gym.make_vec("CartPole-v1", len(ids), vectorization_mode="sync", max_episode_steps=150)
-    metric = EpisodeMetrics(
-        len(ids), autoreset=envs.metadata["autoreset_mode"], gamma=0.99, episodes_per_env=3
-    )
+    plain = gym.make_vec("CartPole-v1", len(ids), vectorization_mode="sync", max_episode_steps=150)
+    envs = TrackEpisodes(plain, gamma=0.99, episodes_per_env=3)
     with TensorBoardSink(out) as board, ConsoleSink() as console:  # only rank 0 writes
         for step, noise in enumerate(NOISE):
-            evaluate(envs, metric, ids, noise)
-            results = metric.compute()
+            evaluate(envs, ids, noise)
+            results = envs.metrics.compute()
             board.write(results, step)
             console.write(results, step)
-            metric.reset()
     if dist.is_initialized():
         dist.destroy_process_group()
 

@@ -5,6 +5,7 @@ import sys
 import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
+from rri_metrics.compare import final_scores, read_results
 from tests.support import ROOT, run_python, unchecked
 
 
@@ -26,6 +27,7 @@ def scalars(events):
 
 
 def test_pettingzoo_game(run_here):
+    pytest.importorskip("pettingzoo")
     printed = (
         run_here("pettingzoo_game.py"),
         run_python(ROOT / "examples/pettingzoo_game.py", ranks=2),
@@ -39,6 +41,7 @@ def test_pettingzoo_game(run_here):
 
 
 def test_cartpole(run_here, tmp_path):
+    pytest.importorskip("gymnasium")
     run_here("cartpole.py", "--out", tmp_path / "one")
     run_python(ROOT / "examples/cartpole.py", "--out", tmp_path / "two", ranks=2)
     one, two = (scalars(EventAccumulator(str(tmp_path / name)).Reload()) for name in ("one", "two"))
@@ -47,7 +50,17 @@ def test_cartpole(run_here, tmp_path):
     assert one["return"] == one["length"] == sorted(one["length"])  # a reward of 1 per step
 
 
+def test_train_sb3(run_here, tmp_path):
+    pytest.importorskip("stable_baselines3")
+    printed = run_here("train_sb3.py", "--out", tmp_path, "--steps", 512, "--seeds", 1)
+    runs = re.search(r'report "(.*?)"', printed)[1]
+    final = final_scores(read_results(runs, "return"), "return")
+    expected = [f"{x.policy}, seed 0: return {x[-1]:.1f}" for x in final.itertuples()]
+    assert printed.splitlines()[:2] == expected
+
+
 def test_reinfors_collection(run_here, tmp_path):
+    pytest.importorskip("reinfors")
     printed = re.findall(
         r"(\d+) episodes, (\d+) rows", run_here("reinfors_collection.py", "--out", tmp_path)
     )
