@@ -1,15 +1,19 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
-BENCHMARKS := rollouts agents episodes table logs geometry compare limits
+OLDEST := .venv-oldest
+BENCHMARKS := rollouts agents episodes table logs geometry geometry_parts geometry_scale reading compare limits
 
-.PHONY: demo test lint docs bench wheel
+.PHONY: demo test test-oldest lint docs bench wheel
 
 demo: .venv/.package
 	$(BIN)/python examples/next_best_view.py
 
 test: .venv/.dev
 	$(BIN)/python -m pytest --numprocesses 2
+
+test-oldest: $(OLDEST)/.test
+	$(OLDEST)/bin/python -m pytest --numprocesses 2
 
 lint: .venv/.dev
 	$(BIN)/ruff check .
@@ -34,4 +38,12 @@ wheel: .venv/.dev
 
 .venv/.dev: .venv/.package
 	$(INSTALL) --group dev
+	touch $@
+
+$(OLDEST)/.test: pyproject.toml constraints-oldest.txt
+	rm -rf $(OLDEST)
+	micromamba create --yes --quiet --prefix $(abspath $(OLDEST)) --channel conda-forge \
+		python=3.10 "pytorch=2.4.1=cpu_generic*" numpy=1.26 "pip>=25.1"
+	$(OLDEST)/bin/python -m pip install --quiet --constraint constraints-oldest.txt \
+		--editable ".[all]" --group test
 	touch $@

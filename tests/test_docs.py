@@ -16,6 +16,8 @@ from tests.support import ROOT, unchecked
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 BLOCK = re.compile(r"^```(python|console)\n(.*?)^```\n(?:\n```text\n(.*?)^```\n)?", re.M | re.S)
+IMPORTED = re.compile(r"^(?:import|from) (\w+)", re.M)
+BROUGHT_BY_USERS = {"metrana", "mlflow", "pettingzoo", "stable_baselines3", "torchrl", "wandb"}
 
 
 def lines(text):
@@ -36,6 +38,8 @@ def run_console(block):
     "page", [page for page in PAGES if BLOCK.search(page.read_text())], ids=lambda page: page.name
 )
 def test_snippets(page, tmp_path, monkeypatch, capsys):
+    for library in sorted(BROUGHT_BY_USERS & set(IMPORTED.findall(page.read_text()))):
+        pytest.importorskip(library)
     monkeypatch.chdir(tmp_path)
     namespace = {"__name__": "manual"}
     for language, code, expected in BLOCK.findall(page.read_text()):

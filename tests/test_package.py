@@ -71,6 +71,7 @@ def interface():
 
 
 def test_the_public_interface_is_as_pinned():
+    pytest.importorskip("stable_baselines3")  # which one of the modules imports
     assert list(interface()) == PINNED.read_text().splitlines()
 
 
@@ -96,10 +97,11 @@ assert "torch" not in sys.modules
 import torchmetrics
 before = set(sys.modules)
 from rri_metrics import *
-import rri_metrics.functional, rri_metrics.logs, rri_metrics.torchmetrics_multi
+from rri_metrics import functional, integrations, logs, torchmetrics_multi
 print(*{name.split(".")[0] for name in set(sys.modules) - before})
 """
-    optional = {"pandas", "scipy", "matplotlib", "pyarrow", "igl", "tensorboard", "gymnasium"}
+    optional = {"trimesh", "openpyxl", "stable_baselines3", "torchrl", "pettingzoo"}
+    optional |= {"pandas", "scipy", "matplotlib", "pyarrow", "igl", "tensorboard", "gymnasium"}
     loaded = set(run_python("-c", script).split())
     assert "rri_metrics" in loaded
     assert not loaded & {*optional, "lightning", "wandb", "mlflow", "reinfors", "metrana"}
