@@ -34,19 +34,33 @@ plugins:
             show_source: false
             docstring_section_style: list
 nav:
-  - First evaluation: index.md
-  - Rollouts: rollouts.md
-  - Distributed runs and Lightning: distributed.md
-  - Agents: agents.md
-  - Coming from AgileRL: agilerl.md
-  - Episodes and collectors: episodes.md
-  - Dashboards: dashboards.md
-  - Logs: logs.md
-  - Geometry: geometry.md
-  - View scorers and curves: views.md
-  - Comparing policies: compare.md
-  - Command line: command-line.md
-  - Performance: performance.md
-  - Limits and stored formats: limits.md
-  - Adding a metric: adding-a-metric.md
+  - Start here: index.md
+  - Planning views:
+      - Mesh files and cameras: cameras.md
+      - Reconstruction error and oracle RRI: geometry.md
+      - Rollouts: rollouts.md
+      - Choices, paths and curves: views.md
+      - Published scores: protocols.md
+  - Training agents:
+      - RL libraries: libraries.md
+      - Episodes and collectors: episodes.md
+      - Agents: agents.md
+      - Coming from AgileRL: agilerl.md
+      - Dashboards: dashboards.md
+      - Runs: runs.md
+      - Run files: run-files.md
+      - Logs: logs.md
+  - To the paper:
+      - Reading results: results.md
+      - Comparing policies: compare.md
+      - Learning curves: learning-curves.md
+      - Choosing an interval: intervals.md
+      - The table and the report: report.md
+      - Command line: command-line.md
+  - Every metric:
+      - Distributed runs and Lightning: distributed.md
+      - A metric of your own: own-metric.md
+      - Performance: performance.md
+      - Limits and stored formats: limits.md
   - Reference: reference.md
+  - Contributing: adding-a-metric.md

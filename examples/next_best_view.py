@@ -7,7 +7,6 @@ torchrun --nproc-per-node 2 examples/next_best_view.py    # the same numbers
 
 import argparse
 import os
-import shlex
 import sys
 from collections.abc import Iterator
 from pathlib import Path
@@ -30,7 +29,7 @@ from rri_metrics import (
     SelectedRolloutMetrics,
     SelectionMetrics,
 )
-from rri_metrics.compare import compare_policies
+from rri_metrics.compare import compare_policies, write_report
 from rri_metrics.functional import (
     resample_curves,
     rollouts_from_errors,
@@ -44,6 +43,12 @@ STARTS = (0, 1, 2)  # the first camera of each rollout
 SCORE = "endpoint_log_gain"
 VOXEL, NEAR = 0.02, 0.05  # metres: the map's resolution, and how close a point covers the surface
 METRES = torch.arange(31.0)  # the path lengths at which policies are compared
+TITLES = {
+    SCORE: "log gain",
+    "coverage": "coverage (%)",
+    "views_to_80_percent": "views to 80%",
+    "path_length": "path (m)",
+}
 
 
 class Evaluation:
@@ -148,13 +153,21 @@ def evaluate(args: argparse.Namespace, rank: int, ranks: int) -> None:
     print(f"{comparison}\n\nFrom random to oracle, the heuristic closes {recovered}")
 
     args.out.mkdir(parents=True, exist_ok=True)
-    figures["comparison.png"] = comparison.plot()[0]
     for name, figure in figures.items():
         figure.savefig(args.out / name, dpi=150)
     rows.to_csv(args.out / "rollouts.csv", index=False)
-    print(f"\nSaved {', '.join(figures)} and rollouts.csv in {args.out}. For the table again:")
-    csv = shlex.quote(str(args.out / "rollouts.csv"))
-    print(f"rri-metrics compare {csv} --score {SCORE} --baseline random")
+    page = write_report(
+        rows,
+        list(TITLES),
+        args.out / "report",
+        title="Three ways to choose the next view",
+        titles=TITLES,
+        baseline="random",
+        reference="oracle",
+        lower_is_better=["views_to_80_percent", "path_length"],
+        scale={"coverage": 100},
+    )
+    print(f"\nSaved {', '.join(figures)} and rollouts.csv in {args.out}. The report is {page}")
 
 
 def draw(evaluations: dict[str, Evaluation]) -> dict[str, plt.Figure]:

@@ -11,6 +11,7 @@ def needs_extra(extra: str) -> Iterator[None]:
         yield
     except ModuleNotFoundError as error:
         raise ModuleNotFoundError(
-            f'{error.name} is not installed; run: pip install "rri-metrics[{extra}]"',
+            f"{error.name} is not installed. It comes with rri-metrics[{extra}]; in your clone, "
+            f'run: pip install ".[{extra}]"',
             name=error.name,
         ) from None

@@ -112,7 +112,7 @@ print(*{name.split(".")[0] for name in set(sys.modules) - before})
 )
 def test_a_missing_extra_names_the_install_command(module, method, monkeypatch):
     monkeypatch.setitem(sys.modules, module, None)
-    with raises(ModuleNotFoundError, r'pip install "rri-metrics\[report\]"$'):
+    with raises(ModuleNotFoundError, r'pip install "\.\[report\]"$'):
         getattr(rri_metrics.ScoreTable(), method)()
 
 

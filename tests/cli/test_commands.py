@@ -134,4 +134,4 @@ def test_a_pipe_under_an_ascii_locale(run):
 def test_a_missing_extra_names_the_install_command():
     code = "import sys; sys.modules['pandas'] = None; from rri_metrics.cli import main;"
     code += "sys.stderr = sys.stdout; assert main() == 2"
-    assert 'pip install "rri-metrics[report]"' in run_python("-c", code, *COMPARE)
+    assert 'pip install ".[report]"' in run_python("-c", code, *COMPARE)

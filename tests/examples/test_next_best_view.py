@@ -1,5 +1,4 @@
 import re
-import shlex
 
 import numpy as np
 import pandas as pd
@@ -93,15 +92,15 @@ def test_the_paired_table_agrees_with_scipy(printed, rows):
     assert found == pytest.approx(expected, abs=6e-3)
 
 
-def test_the_printed_command_gives_the_table_again(folder, printed):
-    program, *arguments = shlex.split(printed.splitlines()[-1])
-    again = run_python("-m", "rri_metrics", *arguments, cwd=folder)
-    assert program == "rri-metrics"
-    assert "Difference from random" in again
-    assert again.strip() in printed
+def test_it_ends_with_a_report_of_the_saved_rows(folder, printed, rows):
+    page = folder / printed.split()[-1]
+    assert "coverage (%)" in page.read_text()
+    cells = pd.read_csv(page.with_name("policies.csv")).query("score == 'coverage'")
+    expected = 100 * rows.groupby("policy").coverage.mean()
+    np.testing.assert_allclose(cells["mean"], expected[cells.policy])
 
 
-@pytest.mark.parametrize("name", ["curves.png", "coverage.png", "comparison.png"])
+@pytest.mark.parametrize("name", ["curves.png", "coverage.png"])
 def test_plots_are_drawn_in_colour(folder, printed, name):
     image = imread(folder / "out" / name)[..., :3]
     assert (np.ptp(image, axis=-1) > 0.2).sum() > 500
