@@ -18,7 +18,7 @@ from torchmetrics.utilities.exceptions import TorchMetricsUserError
 from rri_metrics._state import checkpoint
 from rri_metrics._state.devices import refuse_graph_capture
 from rri_metrics._state.packing import unpack
-from rri_metrics._state.store import Snapshot, Store
+from rri_metrics._state.store import MetricStore, Snapshot
 from rri_metrics._state.tracing import eager, is_exporting, writes
 from rri_metrics._state.views import BOUND, map_result, view_of
 from rri_metrics._typing import Self
@@ -41,7 +41,7 @@ class Adapter(Metric):
     packed = checksum = None
     __jit_ignored_attributes__: ClassVar[list[str]] = ["device", "_store", *BOUND]
 
-    _store: Store
+    _store: MetricStore
     _shown: Any = None  # in a view, the accumulator to read in place of the store's
     _origin: Any = None  # in a view, the metric
 

@@ -16,8 +16,8 @@ from rri_metrics._state.adapter import Adapter
 from rri_metrics._state.config import check_config
 from rri_metrics._state.devices import home_for
 from rri_metrics._state.packing import as_tuples, pack
-from rri_metrics._state.queue import Queue
-from rri_metrics._state.store import Snapshot, Store, at, refuse_if_synced
+from rri_metrics._state.queue import BatchQueue
+from rri_metrics._state.store import MetricStore, Snapshot, at, refuse_if_synced
 
 _A = TypeVar("_A", bound=Accumulator)
 _CPU = torch.device("cpu")
@@ -113,11 +113,11 @@ class MergeableMetric(Adapter, Generic[_A]):
     # What the adapter asks for
 
     def _open(self, now: Snapshot) -> None:
-        self._store = Store(now, self._measure, self._merged)
+        self._store = MetricStore(now, self._measure, self._merged)
 
     def _fresh(self, home: torch.device) -> Snapshot:
         empty, local = at(home, self._initial)
-        return Snapshot(empty, local, Queue(), None, empty, home)
+        return Snapshot(empty, local, BatchQueue(), None, empty, home)
 
     def _move(self, device: torch.device) -> None:
         home = self._home_for(device)

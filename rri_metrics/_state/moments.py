@@ -17,7 +17,7 @@ from rri_metrics._typing import Self
 from rri_metrics.functional._numerics import namespace, suits_numpy
 
 
-class Columns(NamedTuple):
+class MomentColumns(NamedTuple):
     """The columns of `Moments.table`. Counts are exact up to 2^53."""
 
     size: Tensor  # the first five describe the finite samples
@@ -35,7 +35,7 @@ _UFUNCS: dict[str, np.ufunc] = {"sum": np.add, "amin": np.minimum, "amax": np.ma
 
 @dataclass(frozen=True, eq=False)
 class Moments(Accumulator):
-    """One row of `Columns` per key. A merge keeps the keys of all sides, in order of appearance."""
+    """One row per key. A merge keeps the keys of all sides, in order of appearance."""
 
     keys: tuple[Key, ...]
     table: Float64[Tensor, "keys 7"]
@@ -74,7 +74,7 @@ class Moments(Accumulator):
         if len(parts) < 2:
             return parts[0] if parts else self
         keys, tables = _aligned(parts)
-        each, summed = Columns(*tables.unbind(2)), Columns(*tables.sum(0).unbind(1))
+        each, summed = MomentColumns(*tables.unbind(2)), MomentColumns(*tables.sum(0).unbind(1))
         # Chan's rule: add the spread of the parts' means about the common mean.
         shift = each.total / each.size.clamp(min=1) - summed.total / summed.size.clamp(min=1)
         between = (each.size * shift * shift).sum(0).detach()
@@ -84,8 +84,8 @@ class Moments(Accumulator):
         return type(self)(keys, torch.stack(merged, 1))
 
     @property
-    def columns(self) -> Columns:
-        return Columns(*self.table.unbind(1))
+    def columns(self) -> MomentColumns:
+        return MomentColumns(*self.table.unbind(1))
 
     def mean(self, *, finite_only: bool = True) -> Float64[Tensor, "keys"]:
         """NaN for a key without samples."""
@@ -132,10 +132,10 @@ class Moments(Accumulator):
         if set(self.keys) != set(other.keys):
             return False
         own, theirs = self.table.cpu(), other.table.cpu()[[other.position[k] for k in self.keys]]
-        columns = Columns(*own.unbind(1))
+        columns = MomentColumns(*own.unbind(1))
         scale = torch.maximum(columns.low.abs(), columns.high.abs())
         total = (1e-13 * columns.size * scale).nan_to_num(0.0)
-        slack = Columns(*torch.zeros_like(own).unbind(1))
+        slack = MomentColumns(*torch.zeros_like(own).unbind(1))
         slack = slack._replace(total=total, squares=(total * scale).nan_to_num(0.0))
         same = (own == theirs) | (own.isnan() & theirs.isnan())
         return bool((same | ((own - theirs).abs() <= torch.stack(slack, 1))).all())

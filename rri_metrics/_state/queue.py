@@ -33,7 +33,7 @@ tensor_form = attrgetter("shape", "dtype", "device", "layout")
 _FORM = {Tensor: tensor_form, np.ndarray: attrgetter("shape", "dtype")}
 
 
-class Layout(NamedTuple):
+class BatchLayout(NamedTuple):
     """How arrays that share their first axis are kept. All but the first may be None."""
 
     row_shapes: tuple[Any, ...]
@@ -45,11 +45,11 @@ class Layout(NamedTuple):
 
 class Batch(NamedTuple):
     label: Hashable
-    layout: Layout
+    layout: BatchLayout
     data: Sequence[Any]
 
 
-class Queue(NamedTuple):
+class BatchQueue(NamedTuple):
     """A linked list, so that a longer queue shares all of the shorter one."""
 
     newest: Any = None  # a Batch, a Lane, or the Accumulator of a batch that is measured already
@@ -82,7 +82,7 @@ def forms_of(arrays: Iterable[Any]) -> tuple[Any, ...]:
 
 
 @lru_cache(maxsize=4096)
-def layout_of(forms: tuple[Any, ...], single: bool, gradients: bool) -> Layout:
+def layout_of(forms: tuple[Any, ...], single: bool, gradients: bool) -> BatchLayout:
     """With `single`, the arrays are one row and lack the first axis. With `gradients`, tensors are
     kept themselves, in place of copies."""
     if strange := [x.__name__ for x in forms if isinstance(x, type) and x is not type(None)]:
@@ -92,7 +92,7 @@ def layout_of(forms: tuple[Any, ...], single: bool, gradients: bool) -> Layout:
     kinds, copiers = zip(*(_way_to_keep(x, single, gradients) for x in given), strict=True)
     devices = tuple({x[2] for x in given if x and len(x) > 2 and x[2].type != "cpu"})
     load = _load([shape for shape in shapes if shape], bool(devices))
-    return Layout(tuple(x and x[1:] for x in shapes), kinds, copiers, devices, load)
+    return BatchLayout(tuple(x and x[1:] for x in shapes), kinds, copiers, devices, load)
 
 
 def _way_to_keep(form: Any, single: bool, gradients: bool) -> tuple[Any, Any]:
@@ -135,7 +135,7 @@ class Lane:
     """
 
     __slots__ = ("_view", "label", "values")
-    layout = Layout(((),), (np.dtype("float64"),), (), (), 0.0)
+    layout = BatchLayout(((),), (np.dtype("float64"),), (), (), 0.0)
 
     def __init__(self, label: Hashable, first: float) -> None:
         self.label, self.values = label, array("d", [first])

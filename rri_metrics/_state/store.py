@@ -19,7 +19,15 @@ from rri_metrics._inputs import move
 from rri_metrics._state import queue
 from rri_metrics._state.accumulator import Accumulator, elements, map_tensors
 from rri_metrics._state.devices import Streams, refuse_graph_capture
-from rri_metrics._state.queue import Batch, Lane, Layout, Queue, forms_of, layout_of, tensor_form
+from rri_metrics._state.queue import (
+    Batch,
+    BatchLayout,
+    BatchQueue,
+    Lane,
+    forms_of,
+    layout_of,
+    tensor_form,
+)
 from rri_metrics._state.tracing import is_exporting
 from rri_metrics._typing import Self
 
@@ -30,7 +38,7 @@ _FAMILIAR_FORMS = 4096
 class Snapshot(NamedTuple):
     held: Any  # the accumulator of all that has left the queue
     local: Any  # what carries over between batches; it is never merged or synced
-    queue: Queue
+    queue: BatchQueue
     synced: Any  # the accumulator of all ranks, between `sync` and `unsync`
     empty: Any  # the accumulator of no data
     home: torch.device  # where the accumulators are
@@ -40,7 +48,7 @@ class Snapshot(NamedTuple):
         return self.held if self.synced is None else self.synced
 
 
-class Store:
+class MetricStore:
     """Holds a metric's data.
 
     Args:
@@ -61,7 +69,7 @@ class Store:
         self.now, self.gradients = now, gradients
         self.lanes: dict[Hashable, Lane] = {}  # the newest under each key, which may be closed
         self._measure, self._merge = measure, merge
-        self._familiar: dict[Any, Layout] = {}
+        self._familiar: dict[Any, BatchLayout] = {}
         self._lock, self._streams = threading.RLock(), Streams()
 
     # Adding data
@@ -96,7 +104,7 @@ class Store:
             self.add(self._copied(None, layout, arrays))
         return layout is not None
 
-    def _copied(self, label: Hashable, layout: Layout, arrays: Sequence[Any]) -> Batch:
+    def _copied(self, label: Hashable, layout: BatchLayout, arrays: Sequence[Any]) -> Batch:
         if layout.devices:
             self.admit(layout.devices)
         return Batch(label, layout, [f(x) for f, x in zip(layout.copiers, arrays)])  # noqa: B905
@@ -131,7 +139,7 @@ class Store:
     def trial(self) -> Self:
         """An empty store that goes on from this one's `local`, and keeps gradients."""
         now = self.now
-        now = now._replace(held=now.empty, queue=Queue())
+        now = now._replace(held=now.empty, queue=BatchQueue())
         trial = type(self)(now, self._measure, self._merge, gradients=True)
         trial._streams = self._streams
         return trial
@@ -162,7 +170,7 @@ class Store:
             return now
         held = self._total(self._parts(now)).trimmed()
         self._streams.meet(now.home)
-        return Snapshot(held, now.local, Queue(), now.synced, now.empty, now.home)
+        return Snapshot(held, now.local, BatchQueue(), now.synced, now.empty, now.home)
 
     def _parts(self, now: Snapshot) -> Iterator[Accumulator]:
         if now.held is not now.empty:
@@ -195,9 +203,14 @@ class Store:
         def restarted(now: Snapshot) -> Snapshot:
             held, local = step(now)
             now.queue.closed()
-            return Snapshot(held, local, Queue(), None, now.empty, now.home)
+            return Snapshot(held, local, BatchQueue(), None, now.empty, now.home)
 
         self._change(restarted)
+
+    def replace_local(self, step: Callable[[Any], Any]) -> None:
+        """Commit `step(local)`, also while synced. It may run twice."""
+        self._streams.meet(self.now.home)
+        self._change(lambda now: now._replace(local=step(now.local)))
 
     def rewrite(self, step: Callable[[Snapshot], Snapshot]) -> None:
         """Commit what `step` makes of the contents with an empty queue. It may run twice."""

@@ -4,14 +4,14 @@ from functools import partial
 from typing import Any
 
 from rri_metrics.cli._input import Input
-from rri_metrics.cli._output import Result
+from rri_metrics.cli._output import Answer
 from rri_metrics.cli._stderr import note
 from rri_metrics.compare import _tables, aggregate_scores, plot_aggregate_scores
 
 _SLOW_DRAWS = 5 * 10**8
 
 
-def run(options: dict[str, Any]) -> Result:
+def run(options: dict[str, Any]) -> Answer:
     source = Input(options)
     score, policy = options["score"], options["policy"]
     table = source.read([score], [policy], "task", "run")
@@ -22,4 +22,4 @@ def run(options: dict[str, Any]) -> Result:
     weights = f", each {options['task']} weighing the same" if options["task"] else ""
     tables = [_tables.table(f"{score} by policy{weights}", result, "95% interval")]
     plot = partial(plot_aggregate_scores, result)
-    return Result(options, tables, {"aggregates": result}, result, plot)
+    return Answer(options, tables, {"aggregates": result}, result, plot)

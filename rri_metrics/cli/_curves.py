@@ -4,11 +4,11 @@ from functools import partial
 from typing import Any
 
 from rri_metrics.cli._input import Input
-from rri_metrics.cli._output import Result
+from rri_metrics.cli._output import Answer
 from rri_metrics.compare import _tables, learning_curves, plot_learning_curves
 
 
-def run(options: dict[str, Any]) -> Result:
+def run(options: dict[str, Any]) -> Answer:
     source = Input(options)
     table = source.read([options["score"]], [options["policy"]], "task", "run", "step")
     options |= source.found(table)
@@ -19,7 +19,7 @@ def run(options: dict[str, Any]) -> Result:
     parts = result.groupby("task", sort=False) if options.get("by_task") else [(None, result)]
     tables = [_tables.table(title, part, "95% interval") for _, part in parts]
     plot = partial(plot_learning_curves, result)
-    return Result(options, tables, {"curves": result}, result, plot)
+    return Answer(options, tables, {"curves": result}, result, plot)
 
 
 def parse_steps(options: dict[str, Any]) -> None:

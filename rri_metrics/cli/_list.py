@@ -9,11 +9,11 @@ import pandas as pd
 from rri_metrics._results._feedback import Feedback
 from rri_metrics._results._listing import Entry, list_file
 from rri_metrics._results._paths import find_files
-from rri_metrics.cli._output import Result, plain_table
+from rri_metrics.cli._output import Answer, plain_table
 from rri_metrics.cli._stderr import note
 
 
-def run(options: dict[str, Any]) -> Result:
+def run(options: dict[str, Any]) -> Answer:
     paths = options.pop("files")
     files = find_files([os.path.join(x, "**") if os.path.isdir(x) else x for x in paths])
     notes: list[str] = []
@@ -33,4 +33,4 @@ def run(options: dict[str, Any]) -> Result:
     if not tables:
         raise errors[0]
     frame = pd.DataFrame(rows, columns=["file", "format", *Entry._fields])
-    return Result(options, tables, {"names": frame}, frame)
+    return Answer(options, tables, {"names": frame}, frame)

@@ -13,7 +13,7 @@ JSON_VERSION = 1
 _READABLE = {"text": _tables.text, "markdown": _tables.markdown, "latex": _tables.latex}
 
 
-class Result(NamedTuple):
+class Answer(NamedTuple):
     options: Mapping[str, Any]  # The arguments of the command's function.
     tables: Sequence[_tables.Table]
     frames: Mapping[str, pd.DataFrame]  # For JSON.
@@ -38,7 +38,7 @@ def plain_table(
     return _tables.Table(_tables.printable(title), columns)
 
 
-def render(result: Result, format: str, command: str, notes: Sequence[str]) -> str:
+def render(result: Answer, format: str, command: str, notes: Sequence[str]) -> str:
     if format == "json":
         records = {name: _records(frame) for name, frame in result.frames.items()}
         document = {"version": JSON_VERSION, "command": command, "options": result.options}

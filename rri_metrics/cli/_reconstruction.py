@@ -5,12 +5,12 @@ from typing import Any
 
 import pandas as pd
 
-from rri_metrics.cli._output import Result, plain_table
+from rri_metrics.cli._output import Answer, plain_table
 from rri_metrics.geometry import Mesh, protocols
 from rri_metrics.geometry._files import read_mesh_or_points
 
 
-def run(options: dict[str, Any]) -> Result:
+def run(options: dict[str, Any]) -> Answer:
     name = options["protocol"]
     protocol = getattr(protocols, name)
     takes = inspect.signature(protocol).parameters
@@ -30,4 +30,4 @@ def run(options: dict[str, Any]) -> Result:
     title = f"{name}: {options['prediction']} against {options['truth']}"
     frame = pd.DataFrame([scores])
     table = plain_table(title, list(scores), [list(scores.values())], digits=6)
-    return Result(options, [table], {"scores": frame}, frame)
+    return Answer(options, [table], {"scores": frame}, frame)

@@ -6,16 +6,16 @@ from typing import Any
 from rri_metrics._options import distinct_names
 from rri_metrics._wording import some
 from rri_metrics.cli._input import Input
-from rri_metrics.cli._output import Result
+from rri_metrics.cli._output import Answer
 from rri_metrics.compare import policy_table
 
 
-def run(options: dict[str, Any]) -> Result:
+def run(options: dict[str, Any]) -> Answer:
     parse_layout(options)
     labels = [options[key] for key in ("policy", "unit", "by") if key in options]
     table = Input(options).read(options["scores"], labels)
     result = policy_table(table, **options)
-    return Result(options, result._tables(), {"table": result.frame}, result.frame)
+    return Answer(options, result._tables(), {"table": result.frame}, result.frame)
 
 
 def parse_layout(options: dict[str, Any]) -> None:

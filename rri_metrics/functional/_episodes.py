@@ -22,7 +22,7 @@ REDUCTIONS: dict[str, tuple[float, Callable[[Any, Any, Any], Any]]] = {
 }
 
 
-class Rules:
+class StepRules:
     """The options of the recurrence. NumPy takes an array faster than a Python number."""
 
     def __init__(self, autoreset: str, gamma: float, reductions: tuple[str, ...]) -> None:
@@ -50,7 +50,7 @@ class Running(NamedTuple):
         return Running._make([*map(change, self[:-1]), tuple(map(change, self.extras))])
 
 
-def start(envs: int, agents: int | None, rules: Rules) -> Running:
+def start(envs: int, agents: int | None, rules: StepRules) -> Running:
     """With `agents=None`, there is no axis of agents."""
     returns = np.zeros((envs,) if agents is None else (envs, agents))
     discount = np.ones((envs,) if agents is None else (envs, 1))
@@ -59,14 +59,14 @@ def start(envs: int, agents: int | None, rules: Rules) -> Running:
     return Running(returns, returns, discount, zeros, zeros != 0, zeros, tuple(extras))
 
 
-def drop(running: Running, mask: Any, rules: Rules) -> Running:
+def drop(running: Running, mask: Any, rules: StepRules) -> Running:
     """Forget the episode and the pending skip of each environment in `mask`."""
     copies = [x.copy() if type(x) is np.ndarray else x for x in (*running[:4], *running.extras)]
     return _restarted(copies, mask, rules, running.skipping & ~mask, running.number)
 
 
 def advance(
-    running: Running, rules: Rules, steps: Sequence[Any]
+    running: Running, rules: StepRules, steps: Sequence[Any]
 ) -> tuple[Running, list[Any] | None]:
     """Take one step or a time-first block.
 
@@ -95,7 +95,7 @@ def advance(
 
 
 def _step(
-    before: Running, rules: Rules, reward: Any, terminated: Any, truncated: Any, *masked: Any
+    before: Running, rules: StepRules, reward: Any, terminated: Any, truncated: Any, *masked: Any
 ) -> tuple[Running, list[Any] | None]:
     xp: Any = np if type(reward) is np.ndarray else torch
     returns, discounted, discount, length, skipping, number, extras = before
@@ -131,7 +131,9 @@ def _step(
     return _restarted([*sums, *extras], over, rules, skipping, number), ends
 
 
-def _reduced(xp: Any, rules: Rules, extras: Sequence[Any], given: Sequence[Any]) -> tuple[Any, ...]:
+def _reduced(
+    xp: Any, rules: StepRules, extras: Sequence[Any], given: Sequence[Any]
+) -> tuple[Any, ...]:
     reduced = []
     columns = extras[::2], extras[1::2], given[::2], given[1::2]
     for how, so_far, count, values, present in zip(rules.reductions, *columns, strict=True):
@@ -144,7 +146,7 @@ def _reduced(xp: Any, rules: Rules, extras: Sequence[Any], given: Sequence[Any])
     return tuple(reduced)
 
 
-def _restarted(own: list[Any], mask: Any, rules: Rules, skipping: Any, number: Any) -> Running:
+def _restarted(own: list[Any], mask: Any, rules: StepRules, skipping: Any, number: Any) -> Running:
     """Start the sums and extras in `own` afresh where `mask` is true. NumPy's are written to."""
     if type(mask) is np.ndarray:
         at = mask.nonzero()[0]
@@ -158,7 +160,7 @@ def _restarted(own: list[Any], mask: Any, rules: Rules, skipping: Any, number: A
     return Running(own[0], own[1], own[2], own[3], skipping, number, tuple(own[4:]))
 
 
-def extra_values(rules: Rules, extras: Sequence[Any]) -> list[tuple[Any, Any]]:
+def extra_values(rules: StepRules, extras: Sequence[Any]) -> list[tuple[Any, Any]]:
     """Each extra of finished episodes, and where it exists. Of no values, `sum` and `any` are 0."""
     return [
         (

@@ -261,7 +261,7 @@ class EpisodeMetrics(MergeableMetric[Any]):
         """
         (where,), device = self._placed([self._format.env_mask(mask)])
         rules = self._format.rules
-        self._store.advance(lambda running: (drop(_placed_like(running, device), where, rules), ()))
+        self._store.replace_local(lambda running: drop(_placed_like(running, device), where, rules))
 
     def reset(self) -> None:
         """Forget the finished episodes and renew the quota. Running episodes go on."""

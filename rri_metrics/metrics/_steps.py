@@ -17,7 +17,7 @@ from rri_metrics._inputs import (
     wrong_shape,
 )
 from rri_metrics._options import distinct_names, non_negative, whole_number
-from rri_metrics.functional._episodes import REDUCTIONS, Rules, Running, start
+from rri_metrics.functional._episodes import REDUCTIONS, Running, StepRules, start
 
 _MODES = ("next_step", "same_step", "disabled", "never")
 _GYMNASIUM_MODES = {"NextStep": "next_step", "SameStep": "same_step", "Disabled": "disabled"}
@@ -49,7 +49,7 @@ class StepFormat:
                 raise ValueError(f"Expected `extras` not named like {_TAKEN}, got {name!r}.")
         self._plain_shape = None if self.agents or self.extras else (self.envs,)
         reductions = tuple(self.extras.values())
-        self.rules = Rules(_mode(autoreset), non_negative("gamma", gamma), reductions)
+        self.rules = StepRules(_mode(autoreset), non_negative("gamma", gamma), reductions)
 
     def start(self) -> Running:
         return start(self.envs, len(self.agents) if self.agents else None, self.rules)

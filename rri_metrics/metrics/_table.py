@@ -16,7 +16,7 @@ from rri_metrics._options import distinct_names
 from rri_metrics._state import Block, MergeableMetric, Moments, Rows, at, synced
 
 
-class Table(NamedTuple):
+class DistinctRows(NamedTuple):
     """The distinct rows, in the order of their labels."""
 
     labels: dict[str, np.ndarray]
@@ -115,11 +115,11 @@ class ScoreTable(MergeableMetric[Rows]):
         moments: Moments = at(self._home, Moments.empty().merge(*each))
         return moments
 
-    def _table(self) -> Table:
+    def _table(self) -> DistinctRows:
         blocks = list(map(Block._make, self._state.blocks))
         columns = ([block.labels[i] for block in blocks] for i in range(len(self._keys)))
         distinct, row = _distinct_rows(columns)
-        table = Table(dict(zip(self._keys, distinct, strict=True)), {})
+        table = DistinctRows(dict(zip(self._keys, distinct, strict=True)), {})
         pieces: dict[str, list[tuple[Tensor, Tensor]]] = {}
         for block, own in zip(
             blocks, torch.split(row, [len(x.scores) for x in blocks]), strict=True

@@ -189,7 +189,8 @@ def test_never_ignores_an_environment_after_its_end():
         steps += 1
         metric.update([1.0, 1.0], [True, steps == 5], False)
     assert (metric.compute()["return"], metric.compute()["episodes"]) == (3, 2)
-    metric.restart()
+    with metric.sync_context(lambda x, group: [x], distributed_available=lambda: True):
+        metric.restart()
     assert not metric.finished
 
 

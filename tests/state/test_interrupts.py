@@ -30,7 +30,7 @@ FILES = {rm.SelectedRolloutMetrics: (PACKAGE,), rm.AgentMetrics: STORE, rm.Episo
 def short_queue(monkeypatch):
     for module in (queue, _agents):
         monkeypatch.setattr(module, "LANE_FLOATS", 2)
-    monkeypatch.setattr(queue.Queue, "is_full", lambda self, held: self.length >= 2)
+    monkeypatch.setattr(queue.BatchQueue, "is_full", lambda self, held: self.length >= 2)
     with unchecked():
         yield
 
