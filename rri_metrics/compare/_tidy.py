@@ -13,6 +13,17 @@ import pandas as pd
 
 from rri_metrics._wording import counted, some
 
+# What to do when a table lacks the column that an argument names by default.
+_INSTEAD = {
+    ("task", "task"): " If all rows are of one task, pass `task=None`.",
+    ("run", "seed"): (
+        " `read_results` leaves out a column that is not in `labels`."
+        " If each task has one run, pass `run=None`."
+    ),
+    ("step", "step"): " `read_results` leaves out a table's steps unless `step` names them.",
+    ("unit", "scene"): ' For training runs, pass `unit="seed"`, or `unit="task"` over many tasks.',
+}
+
 
 def listed(phrases: Sequence[str], most: int = 5) -> str:
     """The first few phrases, for a message."""
@@ -139,10 +150,11 @@ def check_columns(table: pd.DataFrame, columns: dict[str, str]) -> None:
             f"got {type(table).__name__}."
         )
     for argument, column in columns.items():
-        if list(table.columns).count(column) != 1:
+        if (found := list(table.columns).count(column)) != 1:
+            advice = "" if found else _INSTEAD.get((argument, str(column)), "")
             raise ValueError(
                 f"Expected `{argument}` to name one of the columns {some(table.columns, 20)} "
-                f"exactly once, got {column!r}."
+                f"exactly once, got {column!r}.{advice}"
             )
     if len(set(columns.values())) < len(columns):
         raise ValueError(f"Expected each argument to name another column, got {columns}.")

@@ -212,3 +212,17 @@ def test_normalize_scores():
 def test_bad_bounds(bounds, message):
     with raises(ValueError, message):
         normalize_scores(tidy(a=[[0, 1], [500, 500]]), "score", bounds)
+
+
+@pytest.mark.parametrize(
+    ("function", "lacking", "advice"),
+    [
+        (compare.learning_curves, "task", "pass `task=None`"),
+        (compare.learning_curves, "seed", "not in `labels`.*pass `run=None`"),
+        (compare.final_scores, "step", "unless `step` names them"),
+        (compare.policy_table, [], 'pass `unit="seed"`'),
+    ],
+)
+def test_the_error_for_a_missing_default_column_says_what_to_pass(function, lacking, advice):
+    with pytest.raises(ValueError, match=advice):
+        function(regular(np.ones((1, 2, 2, 2))).drop(columns=lacking), "score")
