@@ -254,3 +254,12 @@ def test_the_list_of_files_version_1(tmp_path):
     listed.write_text('{"version": 2}')
     with raises(FileExistsError, "newer rri-metrics"):
         _folder.replaceable(tmp_path, [])
+
+
+def test_the_method_claims_no_bootstrap_where_each_task_has_one_run(tmp_path):
+    table = training().query("policy == @NAMES[0] and seed == 0").drop(columns="seed")
+    method = write_report(table, "score", tmp_path).read_text().partition("<h2>Method")[2]
+    assert pd.read_csv(tmp_path / "curves-score.csv").low.isna().all()
+    assert "one value for each task: the mean" in method
+    assert "the curves have no intervals" in method
+    assert "resample" not in method
