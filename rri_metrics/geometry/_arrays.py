@@ -18,6 +18,11 @@ Values: TypeAlias = Float64[np.ndarray, "_"]
 
 def rows_of_three(name: str, value: object) -> Shaped[Tensor, "n 3"]:
     """`value` as a tensor of three columns. An empty list has no rows."""
+    if isinstance(value, tuple) and hasattr(value, "faces"):  # `Mesh`, whose module imports this
+        raise ValueError(
+            f"Expected `{name}` to have shape [N, 3], got a Mesh. Pass its `vertices`, or points "
+            "on its faces from `sample_points(mesh, count)`."
+        )
     rows = as_tensor(name, value)
     if rows.shape == (0,):
         return rows.reshape(0, 3)

@@ -51,7 +51,7 @@ class Reconstruction:
         eps: $\epsilon$ above.
         voxel_size: If given, every score is that of `voxel_downsample` of all the points so far.
             A repeated view then has an RRI of exactly 0.
-        thresholds: The distances at which `history` gives precision, coverage and F-score.
+        thresholds: `[T]` distances at which `history` gives precision, coverage and F-score.
     """
 
     def __init__(
@@ -92,8 +92,8 @@ class Reconstruction:
     def history(self) -> dict[str, Float64[Tensor, " views"]]:
         """Each score at the start and after each `add`, on the device of the last view.
 
-        The keys are `accuracy`, `completeness` and `total`, and for a threshold of 0.05 also
-        `precision@0.05`, `coverage@0.05` and `fscore@0.05`. It is written as you gave it.
+        The keys are `accuracy`, `completeness` and `total`, and for each threshold `t` also
+        `f"precision@{t}"`, `f"coverage@{t}"` and `f"fscore@{t}"`, such as `coverage@0.05`.
         """
         columns = to_tensor(self._rows, self._device).T.contiguous()
         return dict(zip(self._keys, columns, strict=True))
@@ -122,7 +122,7 @@ class Reconstruction:
         had too is not measured again, unless some of its voxels have been filled since.
 
         Args:
-            candidates: Point clouds `[N, 3]` of any sizes. The results are on their device.
+            candidates: K clouds `[N, 3]` of any sizes. The results are `[K]`, on their device.
         """
         totals, device = [], self._device
         scored: dict[bytes, Fit] = {}

@@ -73,10 +73,10 @@ class Reference(ABC):
         return SurfaceError(*(to_tensor(value, device) for value in self._errors(fit)))
 
     def fscore(self, points: TensorLike, threshold: TensorLike) -> FScore:
-        """The precision, coverage and F-score of `[N, 3]` points.
+        """The precision, coverage and F-score of a cloud.
 
         Args:
-            points: The cloud.
+            points: `[N, 3]` coordinates.
             threshold: The largest distance that counts as near. It is never squared. With `[T]`
                 thresholds each result is `[T]`, at the cost of the largest one alone.
         """

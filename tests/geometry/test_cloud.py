@@ -6,8 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.spatial.distance import cdist
 
-from rri_metrics.geometry import ReferenceCloud
-from tests.geometry.shapes import MAP_FRAME
+from rri_metrics.geometry import Mesh, Reconstruction, ReferenceCloud, voxel_downsample
+from tests.geometry.shapes import MAP_FRAME, SQUARE
 from tests.support import raises
 
 HOLE = [[math.nan, 0, 0]]
@@ -46,3 +46,15 @@ def test_a_truth_needs_a_point():
         ReferenceCloud(HOLE)
     with raises(ValueError, "a point of the truth in the box"):
         ReferenceCloud([[0, 0, 0]]).crop([1, 1, 1], [2, 2, 2])
+
+
+def test_a_mesh_in_place_of_points_is_named():
+    mesh, truth = Mesh(*SQUARE), ReferenceCloud(SQUARE[0])
+    for call in (
+        ReferenceCloud,
+        truth.error,
+        Reconstruction(truth, []).add,
+        lambda points: voxel_downsample(points, 1),
+    ):
+        with raises(ValueError, "`points` to have shape.*got a Mesh.*sample_points"):
+            call(mesh)
