@@ -11,7 +11,8 @@ from rri_metrics._wording import some
 
 
 def placeholder_hint(name: str) -> str:
-    return f" A placeholder in the path, {{{name}}}, can give it too."
+    hint = f" A placeholder in the path, {{{name}}}, can give it too."
+    return hint + " Training runs need another unit: the task or the seed." * (name == "scene")
 
 
 def agree(name: str, in_path: str, in_file: str) -> None:

@@ -55,6 +55,7 @@ class Adapter(Metric):
     def __init__(self, packed_empty: Tensor, /, **metric_kwargs: Any) -> None:
         super().__init__(**{"compute_with_cache": False, **metric_kwargs})
         self._lost_group = False
+        self._device = torch.empty(0).device  # on old torch, Metric misses `with torch.device(...)`
         # NaN equals nothing, so a MetricCollection never lets this metric borrow another's state.
         self._ungrouped = torch.tensor(math.nan, dtype=torch.float64, device="cpu")
         self._defaults = {"_ungrouped": self._ungrouped, "_packed": packed_empty}
@@ -238,6 +239,7 @@ class Adapter(Metric):
             saved.update(checkpoint.entries(self._pack(signed=True), prefix))
         return saved
 
+    @eager
     def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any) -> None:
         _, _, missing, unexpected, _ = args
         known, names = len(unexpected), [x for x in checkpoint.NAMES if prefix + x in state_dict]
@@ -257,6 +259,7 @@ class Adapter(Metric):
         super().__setstate__({name: x for name, x in state.items() if name != "_store"})
         self._open(state["_store"])
 
+    @eager
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         twin = memo[id(self)] = object.__new__(type(self))
         state = copy.deepcopy(self.__getstate__(), memo)

@@ -32,7 +32,7 @@ def _as_stored(option: object) -> object:
 
 
 def _default(cls: type, option: str) -> object:
-    for base in cls.__mro__:
+    for base in reversed(cls.__mro__):  # the class that added it, not one that presets it
         parameter = inspect.signature(base.__init__).parameters.get(option)  # type: ignore[misc]
         if parameter is not None and parameter.default is not parameter.empty:
             return parameter.default

@@ -60,8 +60,9 @@ class Moments(Accumulator):
         """
         keys, rows = tuple(keys), _stacked(samples)
         if rows.shape[1] == 0:
-            nothing = torch.as_tensor(rows.sum())  # with a graph, so that `backward` works
-            return cls(keys, cls.empty(keys, nothing.device).table + nothing)
+            if not isinstance(rows, Tensor):
+                return cls.empty(keys)
+            return cls(keys, cls.empty(keys, rows.device).table + rows.sum())  # with a graph
         if group is not None:
             return cls(keys, _table(rows, mask, _ByGroup(group, len(keys) // len(rows))))
         if not suits_numpy(rows, mask):
@@ -161,9 +162,9 @@ def _table(samples: Any, mask: Any, over: "_Whole | _ByGroup") -> Any:
     """`Moments.table` of float64 samples, as tensors or as NumPy arrays."""
     xp = namespace(samples)
     values = samples if xp is np else samples.detach()
-    total = over.reduced(values) if xp is np and mask is None else None
+    total: Any = over.reduced(values) if xp is np and mask is None else None
     if total is not None and math.isfinite(total.sum()):  # nothing to leave out; `where` is slow
-        nonfinite = nonfinite_total = np.zeros(len(values))
+        nonfinite = nonfinite_total = xp.zeros(len(values))
         size, mean = nonfinite + values.shape[1], total / values.shape[1]
         deviations, lows, highs = values - over.spread(mean), values, values
     else:

@@ -48,7 +48,7 @@ def unpack(packed: object, source: str) -> dict[str, Any]:
 
     def decode(node: dict[str, Any]) -> Any:
         nonlocal offset
-        if node.keys() != {"dtype", "shape"}:
+        if node.keys() != {"dtype", "shape"} or node["dtype"] not in _DTYPES.values():
             return node
         array = np.frombuffer(data, node["dtype"], math.prod(node["shape"]), offset)
         offset += array.nbytes

@@ -28,7 +28,7 @@ from rri_metrics._state.queue import (
     layout_of,
     tensor_form,
 )
-from rri_metrics._state.tracing import is_exporting
+from rri_metrics._state.tracing import eager, is_exporting
 from rri_metrics._typing import Self
 
 _ATTEMPTS = range(100)
@@ -156,6 +156,7 @@ class MetricStore:
 
     # Reading
 
+    @eager
     def read(self) -> Snapshot:
         """The contents with an empty queue."""
         with self._lock:
@@ -201,7 +202,9 @@ class MetricStore:
         """Drop all data and any sync, and go on from the `held` and `local` that `step` gives."""
 
         def restarted(now: Snapshot) -> Snapshot:
+            self._streams.meet(now.home)
             held, local = step(now)
+            self._streams.meet(now.home)
             now.queue.closed()
             return Snapshot(held, local, BatchQueue(), None, now.empty, now.home)
 
@@ -212,6 +215,7 @@ class MetricStore:
         self._streams.meet(self.now.home)
         self._change(lambda now: now._replace(local=step(now.local)))
 
+    @eager
     def rewrite(self, step: Callable[[Snapshot], Snapshot]) -> None:
         """Commit what `step` makes of the contents with an empty queue. It may run twice."""
         self._change(lambda now: step(self._folded(now)))

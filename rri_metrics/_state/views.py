@@ -9,6 +9,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
 from torch import Tensor
+from torchmetrics.utilities.exceptions import TorchMetricsUserError
 
 from rri_metrics._state.tracing import eager
 
@@ -21,12 +22,33 @@ BOUND = ("update", "compute", "log")
 
 def view_of(metric: _T, **attributes: Any) -> _T:
     """`metric` with other private attributes. What is assigned to the view reaches both."""
-    view, own = object.__new__(type(metric)), vars(metric)
+    cls: Any = type(metric)
+    own = vars(metric)
+    view: _T = object.__new__(_without_finalizer(cls) if hasattr(cls, "__del__") else cls)
     vars(view).update(own, _origin=own.get("_origin", metric), **attributes)
     for name in BOUND:
-        if name in own and hasattr(type(metric), name):
+        if name in own and hasattr(cls, name):
             del vars(view)[name]
+    if "_shown" in attributes:
+        vars(view).update(dict.fromkeys(_writing(cls), _refuse))
     return view
+
+
+@functools.cache
+def _writing(cls: Any) -> list[str]:
+    names = ("update", "forward", "merge_state", "log", "log_histogram")
+    return [name for name in names if hasattr(cls, name)]
+
+
+@functools.cache
+def _without_finalizer(cls: Any) -> Any:
+    return type(cls.__name__, (cls,), {"__del__": lambda _: None})
+
+
+def _refuse(*_: Any, **__: Any) -> None:
+    raise TorchMetricsUserError(
+        "A Metric cannot take data within `compute`, whose result would lack it; add it before."
+    )
 
 
 def synced(method: _F) -> _F:

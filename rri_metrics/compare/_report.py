@@ -5,13 +5,13 @@ import sys
 import warnings
 from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from importlib import metadata
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 from numpy.typing import ArrayLike
 
+from rri_metrics import __version__
 from rri_metrics._extras import needs_extra
 from rri_metrics._options import whole_number
 from rri_metrics.compare import _folder, _tables
@@ -137,7 +137,7 @@ def write_report(
         panel_resamples=_sections.PANEL_RESAMPLES,
         files=[os.fspath(file) for file in one_or_more(files)],
         command=command,
-        version=_version(),
+        version=__version__,
     )
     contents = {name: data for own in beside.values() for name, data in own.items()}
     _folder.publish(folder, {**contents, _PAGE: _sections.encoded(page)})
@@ -160,10 +160,3 @@ def _notes() -> Iterator[list[str]]:
             notes += [_NO_GLYPH] * (_NO_GLYPH not in notes)
         elif text not in notes:
             notes.append(text)
-
-
-def _version() -> str:
-    try:
-        return metadata.version("rri-metrics")
-    except metadata.PackageNotFoundError:
-        return "(not installed)"

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from jaxtyping import Bool, Int64
 from torch import Tensor
+from torch.autograd import forward_ad
 
 
 def result_dtype(dtype: torch.dtype) -> torch.dtype:
@@ -23,7 +24,7 @@ def can_look_at(values: Tensor) -> bool:
 
 def suits_numpy(*arrays: Any) -> bool:
     """Whether a formula may run in NumPy, where a small operation costs a third as much."""
-    return all(
+    return forward_ad._current_level < 0 and all(
         not isinstance(x, Tensor) or (can_look_at(x) and not x.requires_grad) for x in arrays
     )
 

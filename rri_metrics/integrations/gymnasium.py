@@ -32,7 +32,7 @@ class TrackEpisodes(VectorWrapper):
         if "autoreset" not in options:
             options["autoreset"] = _autoreset_mode(envs)
         self.metrics = EpisodeMetrics(envs.num_envs, **options)
-        self._extras = list(self.metrics.extras)
+        self._extras = list(self.metrics.extras or ())
         self._unseen = UnseenExtras(self._extras)
 
     def reset(self, *, seed: Any = None, options: dict[str, Any] | None = None) -> tuple[Any, Any]:

@@ -39,6 +39,7 @@ class EpochMetrics(Callback):
             stage: distinct_names(stage, [names] if isinstance(names, str) else names, minimum=0)
             for stage, names in {"train": train, "val": val, "test": test}.items()
         }
+        self._resumed_epoch: int | None = None
 
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         validated = {id(metric) for metric in self._metrics(pl_module, "val", "test").values()}
@@ -48,6 +49,16 @@ class EpochMetrics(Callback):
                     f"Expected `{name}` to serve training alone, because validation runs in the "
                     "middle of its epoch; make a second metric with `clone()`."
                 )
+
+    def on_train_epoch_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        # After a checkpoint of an epoch's last step, Lightning goes on without ending that epoch.
+        if self._resumed_epoch not in (None, trainer.current_epoch):
+            for metric in self._metrics(pl_module, *self._names).values():
+                metric.reset()
+        self._resumed_epoch = None
+
+    def on_train_batch_start(self, trainer: Trainer, pl_module: LightningModule, *_: Any) -> None:
+        self.on_train_epoch_start(trainer, pl_module)  # which a resumed run may skip
 
     def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self._log(pl_module, "train")
@@ -72,6 +83,7 @@ class EpochMetrics(Callback):
     ) -> None:
         if trainer.state.fn != "fit":  # an evaluation of the weights starts from nothing
             return
+        self._resumed_epoch = checkpoint.get("epoch")
         for name, metric in self._metrics(pl_module, *self._names).items():
             states = checkpoint.get(_KEY, {}).get(name, [])
             if len(states) == trainer.world_size:

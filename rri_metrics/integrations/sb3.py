@@ -39,7 +39,7 @@ class EpisodeCallback(BaseCallback):
         self._written = self._started = self.num_timesteps
         if afresh or not hasattr(self, "metrics") or self.metrics.num_envs != envs:
             self.metrics = EpisodeMetrics(envs, autoreset="same_step", **self._options)
-            self._unseen = UnseenExtras(self.metrics.extras)
+            self._unseen = UnseenExtras(self.metrics.extras or ())
         if self.model._last_obs is not self._left_at:  # the environments were reset or stepped
             self.metrics.restart()
             self._maybe_joined_late = np.full(envs, not afresh)
@@ -49,7 +49,7 @@ class EpisodeCallback(BaseCallback):
         normalized = self.model.get_vec_normalize_env()
         rewards = self.locals["rewards"] if normalized is None else normalized.get_original_reward()
         cut = np.array([bool(info.get("TimeLimit.truncated")) for info in infos])
-        extras = {name: _column(infos, name) for name in self.metrics.extras}
+        extras = {name: _column(infos, name) for name in self.metrics.extras or ()}
         self._unseen.check(extras, ended)
         partial = self._seen_in_part(infos, ended)
         whole = ended & ~partial

@@ -12,8 +12,8 @@ def episode_steps(tensordict: Any) -> tuple[Tensor, Tensor, Tensor]:
     """`rewards`, `terminated` and `truncated` for `update`, each `[T, N]`.
 
     Time is the dimension named `"time"`, as collectors and `env.rollout` name it, and the other
-    batch dimensions are the N environments. Use `autoreset="same_step"`. The rewards of a single
-    group of agents are `[T, N, agents]`.
+    batch dimensions are the N environments. Use `autoreset="same_step"`, or `"never"` for a rollout
+    with `break_when_all_done`. The rewards of a single group of agents are `[T, N, agents]`.
 
     Args:
         tensordict: A collector's batch, a rollout, or the result of one `env.step`.

@@ -162,6 +162,7 @@ class BaseMetrics(MergeableMetric[Tracked]):
         """For each histogram with samples, every rank's whole window, in rank order."""
         return {key_name(key): value for key, value in self._state.windows.samples().items()}
 
+    @eager
     def __eq__(self, other: object) -> bool:  # type: ignore[override]
         if not isinstance(other, BaseMetrics):
             return NotImplemented
@@ -214,6 +215,7 @@ class BaseMetrics(MergeableMetric[Tracked]):
         samples = samples if len(samples) else np.empty(0, int)  # no float has arrived
         self._add([self._store.batch((key, HISTOGRAM), [samples])])
 
+    @eager
     def _register(self, name: str, kind: str) -> None:
         nothing = self._store.batch(((name, *self._agents[:1]), kind), [np.empty(0, int)])
         self._store.advance(lambda x: (x.plus([(name, kind)], known_is_fine=False), [nothing]))
@@ -229,15 +231,20 @@ class BaseMetrics(MergeableMetric[Tracked]):
             return own
         return Names.of(self._state, self._agents)
 
+    def _own(self) -> Tracked:
+        """This rank's state also inside `sync_context`; within `compute`, what that sees."""
+        own: Tracked = self._store.read().held if self._is_synced else self._state
+        return own
+
     @eager
     def _get_mean(self, key: AgentKey) -> float:
-        scalars = self._store.read().held.scalars
+        scalars = self._own().scalars
         row = _position(key, scalars, "scalar metric")
         return float(scalars[row : row + 1].mean(finite_only=False))
 
     @eager
     def _get_histogram(self, key: AgentKey) -> np.ndarray | None:
-        windows = self._store.read().held.windows
+        windows = self._own().windows
         _position(key, windows, "histogram")
         (chunks,) = windows.only(key).newest().chunks
         return chunks[0].cpu().numpy() if chunks else None

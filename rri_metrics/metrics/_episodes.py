@@ -24,6 +24,7 @@ from rri_metrics._state import (
     synced,
 )
 from rri_metrics.functional._episodes import Running, advance, drop, extra_values
+from rri_metrics.functional._numerics import suits_numpy
 from rri_metrics.metrics._steps import StepFormat, on_device
 
 _OVER_GROUPS = "mean_over_groups"
@@ -58,6 +59,8 @@ class EpisodeMetrics(MergeableMetric[Any]):
     gamma: float
     episodes_per_env: int | None
     agent_ids: tuple[str, ...] | None
+    extras: dict[str, str] | None
+    window: int | None
 
     def __init__(
         self,
@@ -82,7 +85,7 @@ class EpisodeMetrics(MergeableMetric[Any]):
             "agent_ids": own.agents,
         }
         if own.extras:
-            options["extras"] = own.extras
+            options["extras"] = dict(own.extras)
         suffixes = [f"/{agent}" for agent in own.agents] if own.agents else [""]
         returns = [name + x for name in ("return", "discounted_return") for x in suffixes]
         self._keys = (*returns, "length", "truncation_rate", *own.extras)
@@ -93,31 +96,18 @@ class EpisodeMetrics(MergeableMetric[Any]):
         self._labels, self._group_of = tuple(position), np.array([position[x] for x in per_env])
         empty: Any = Moments.empty([*self._keys, *self._keys_of(self._labels)])
         self._check_distinct(empty)
-        if window is not None:
-            options["window"] = whole_number("window", window)
-            empty = Recent.empty(options["window"], self._labels, len(self._keys))
+        self._window = 0 if window is None else whole_number("window", window)
+        if self._window:
+            options["window"] = self._window
+            empty = Recent.empty(self._window, self._labels, len(self._keys))
         super().__init__(empty, options, own.start(), **metric_kwargs)
+        for name in {"extras", "window"} - options.keys():  # checkpoints have them only if set
+            setattr(self, name, None)
 
     @property
     def num_envs(self) -> int:
         """The environments of this rank."""
         return self._format.envs
-
-    @property
-    def extras(self) -> dict[str, str]:
-        """Each extra's reduction."""
-        return dict(self._format.extras)
-
-    @property
-    def window(self) -> int | None:
-        """The most episodes that this rank keeps of each group."""
-        window: int | None = self._config["options"].get("window")
-        return window
-
-    @property
-    def groups(self) -> tuple[str, ...] | None:
-        """The label of each environment of this rank."""
-        return self._groups
 
     def update(
         self,
@@ -138,7 +128,7 @@ class EpisodeMetrics(MergeableMetric[Any]):
             extras: For each extra, values in the shape of `terminated`, or `(values, valid_mask)`.
         """
         own, store = self._format, self._store
-        plain = valid_mask is extras is None and own.is_plain(rewards, terminated, truncated)
+        plain = own.is_plain(rewards, terminated, truncated, valid_mask, extras)
         if plain and store.now.home == _CPU:
             store.advance(self._advanced, (rewards, terminated, truncated, None), None)
         else:
@@ -165,7 +155,7 @@ class EpisodeMetrics(MergeableMetric[Any]):
         # An accelerator's steps stay there even if the metric is on the CPU, so that none waits.
         device = next((x.device for x in tensors if not x.is_cpu and not x.is_mps), device)
         store.admit([device, *(x.device for x in tensors)])
-        if store.gradients and any(x.requires_grad for x in tensors):
+        if store.gradients and not suits_numpy(*tensors):
             return [on_device(x, device) for x in arrays], device
         if device == _CPU:
             return [on_host(x) for x in arrays], None
@@ -184,8 +174,8 @@ class EpisodeMetrics(MergeableMetric[Any]):
         group = (
             on_device(self._group_of, env.device)[env] if self._groups else torch.zeros_like(env)
         )
-        rows = Recent(self.window or 0, self._labels, samples, valid, group)
-        return rows if self.window else self._moments_of(rows)
+        rows = Recent(self._window, self._labels, samples, valid, group)
+        return rows if self._window else self._moments_of(rows)
 
     def _moments_of(self, rows: Recent) -> Moments:
         """The keys over all episodes, and then those of each group."""
@@ -205,7 +195,7 @@ class EpisodeMetrics(MergeableMetric[Any]):
 
     def _moments(self) -> Moments:
         """With the moments of the groups' means at the end."""
-        moments: Moments = self._moments_of(self._state) if self.window else self._state
+        moments: Moments = self._moments_of(self._state) if self._window else self._state
         each = moments[len(self._keys) :]
         if not each.keys:
             return moments
@@ -240,6 +230,7 @@ class EpisodeMetrics(MergeableMetric[Any]):
         return self._moments().describe()
 
     @property
+    @eager
     def finished(self) -> bool:
         """Whether every environment of this rank has its `episodes_per_env`.
 
@@ -277,7 +268,7 @@ class EpisodeMetrics(MergeableMetric[Any]):
         return [*saved, own.extras, self._groups] if own.extras or self._groups else saved
 
     def _loaded_local(self, saved: Any, state: Any, source: str) -> Running:
-        returns, discounted, length, skipping, number = map(on_host, saved[:5])
+        returns, discounted, length, skipping, number = map(_own_array, saved[:5])
         extras, groups = saved[5:] or ((), None)
         if len(length) != self.num_envs:
             raise different("num_envs", self.num_envs, len(length), source)
@@ -287,16 +278,22 @@ class EpisodeMetrics(MergeableMetric[Any]):
         with np.errstate(all="ignore"):
             discount = (self.gamma**length).reshape(like.discount.shape)
         sums = (x.reshape(like.returns.shape) for x in (returns, discounted))
-        return Running._make([*sums, discount, length, skipping, number, (*map(on_host, extras),)])
+        return Running._make(
+            [*sums, discount, length, skipping, number, (*map(_own_array, extras),)]
+        )
 
 
 def _placed_like(running: Running, device: torch.device | None) -> Running:
     if device is None:
         return running if type(running.number) is np.ndarray else running.mapped(on_host)
     running = running.mapped(partial(on_device, device=device))
-    if running.discount.is_inference() and not torch.is_inference_mode_enabled():
-        return running._replace(discount=running.discount.clone())  # autograd would save it
-    return running
+    if torch.is_inference_mode_enabled():
+        return running
+    return running.mapped(lambda x: x.clone() if x.is_inference() else x)  # autograd may save them
+
+
+def _own_array(saved: Tensor) -> Any:
+    return on_host(saved).copy()
 
 
 def _group_labels(groups: Any, envs: int) -> tuple[str, ...]:

@@ -54,10 +54,14 @@ class StepFormat:
     def start(self) -> Running:
         return start(self.envs, len(self.agents) if self.agents else None, self.rules)
 
-    def is_plain(self, rewards: Any, terminated: Any, truncated: Any) -> bool:
+    def is_plain(
+        self, rewards: Any, terminated: Any, truncated: Any, valid_mask: Any, extras: Any
+    ) -> bool:
         """Whether this is one step just as Gymnasium gives it, which needs no conversion."""
         return (
-            type(rewards) is type(terminated) is type(truncated) is np.ndarray
+            valid_mask is None
+            and extras is None
+            and type(rewards) is type(terminated) is type(truncated) is np.ndarray
             and rewards.shape == terminated.shape == truncated.shape == self._plain_shape
             and terminated.dtype is truncated.dtype is _BOOL
             and rewards.dtype.char in "df"

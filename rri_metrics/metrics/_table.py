@@ -55,7 +55,9 @@ class ScoreTable(MergeableMetric[Rows]):
 
     def _filter_kwargs(self, **kwargs: Any) -> dict[str, Any]:
         """A `MetricCollection` would pass the keywords of its other metrics as labels."""
-        return {name: x for name, x in kwargs.items() if name in ("scores", *self._keys)}
+        parameters = self._update_signature.parameters.values()
+        own = {*self._keys, *(x.name for x in parameters if x.kind is not x.VAR_KEYWORD)}
+        return {name: x for name, x in kwargs.items() if name in own}
 
     def update(self, scores: Mapping[str, TensorLike] | tuple[Any, ...], **labels: Any) -> None:
         """Add B rows.
@@ -139,7 +141,8 @@ class ScoreTable(MergeableMetric[Rows]):
         if conflicts:
             warnings.warn(
                 f"Rows with the same labels differ, and were averaged: {conflicts[0]}. If they are "
-                "different rollouts, add another key, such as `episode`.",
+                "different rollouts, add another key, such as `episode`; if they are different "
+                "scores, rename one.",
                 stacklevel=2,
             )
         return table

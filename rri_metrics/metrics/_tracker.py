@@ -13,6 +13,7 @@ from torch import Tensor
 from rri_metrics._host import on_host
 from rri_metrics._inputs import TensorLike, as_operand, wrong_shape
 from rri_metrics._state import eager
+from rri_metrics._typing import Self
 from rri_metrics.functional._episodes import advance, drop, extra_values
 from rri_metrics.metrics._steps import StepFormat
 
@@ -39,6 +40,11 @@ class Episodes(_EpisodeFields):
 
     extras: Mapping[str, Tensor] = MappingProxyType({})
     agent_ids: tuple[str, ...] | None = None
+
+    def _replace(self, **fields: Any) -> Self:
+        replaced = super()._replace(**fields)
+        vars(replaced).update(vars(self))
+        return replaced
 
 
 class EpisodeTracker:
@@ -80,11 +86,13 @@ class EpisodeTracker:
         self._nothing = self._as_tensors([x[:0] for x in (*columns, *own.extras)])
 
     @property
+    @eager
     def episode(self) -> Int64[Tensor, "envs"]:
         """The number of each environment's running episode."""
         return torch.from_numpy(self._running.number.copy())
 
     @property
+    @eager
     def skipping(self) -> Bool[Tensor, "envs"]:
         """Where the next step belongs to no episode."""
         return torch.from_numpy(self._running.skipping.copy())
@@ -102,7 +110,7 @@ class EpisodeTracker:
         """Take what `EpisodeMetrics.update` takes, and return the episodes that ended."""
         own = self._format
         steps: Sequence[Any] = rewards, terminated, truncated, None
-        if not (valid_mask is extras is None and own.is_plain(rewards, terminated, truncated)):
+        if not own.is_plain(rewards, terminated, truncated, valid_mask, extras):
             checked = own.checked(rewards, terminated, truncated, valid_mask, extras)
             steps = list(map(on_host, checked))
         running, ends = advance(self._running, own.rules, steps)
@@ -118,6 +126,7 @@ class EpisodeTracker:
             named = dict(zip(own.extras, map(torch.from_numpy, values), strict=True))
         return [*map(torch.from_numpy, (*ends[:5], ~ends[5]))], named
 
+    @eager
     def restart(self, mask: TensorLike | None = None) -> None:
         """As `EpisodeMetrics.restart`. A dropped episode that had steps uses up its number."""
         running, where = self._running, on_host(self._format.env_mask(mask))

@@ -4,6 +4,7 @@ import re
 
 import markdown
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -167,3 +168,12 @@ def test_notes_name_their_columns(rows):
 def test_bad_arguments(rows, options, message):
     with raises(ValueError, message):
         policy_table(rows, **{"scores": "rri", **options})
+
+
+def test_averaging_over_training_steps_is_noted(rows):
+    def noted(table):
+        score = rows.columns[2]
+        return any("final_scores" in note for note in policy_table(table, score).notes)
+
+    assert noted(pd.concat([rows.assign(step=1), rows.assign(step=2)]))
+    assert not noted(pd.concat([rows.assign(step=1, seed=0), rows.assign(step=2, seed=1)]))

@@ -101,6 +101,14 @@ def test_in_time_for_checkpoints_and_early_stopping(tmp_path):
     assert logged(trainer, "test") == pytest.approx(EXPECTED)
 
 
+def test_resuming_from_an_epochs_last_step_keeps_the_epochs_apart(tmp_path):
+    last_step = ModelCheckpoint(tmp_path, "{step}", every_n_train_steps=2)
+    make_trainer(tmp_path, last_step, max_epochs=1).fit(make_module())
+    trainer = make_trainer(tmp_path, max_epochs=2)
+    trainer.fit(make_module(), ckpt_path=tmp_path / "step=2.ckpt")
+    assert (logged(trainer, "train")["epoch"], logged(trainer, "train")["count"]) == (1, 600)
+
+
 def test_mistakes_are_named(tmp_path):
     module = make_module()
     module.twin = module.metric.clone()

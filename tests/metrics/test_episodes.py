@@ -159,10 +159,24 @@ def test_the_trackers_extras_against_a_plain_loop(mode, seed):
     loop = oracles.Episodes(3, mode, 1.0, EXTRAS)
     loop.update(*(block := task_stream(seed, 9, 3)))
     done = feed(EpisodeTracker(3, autoreset=mode, extras=EXTRAS).update, block, torch.tensor)
-    done = pickle.loads(pickle.dumps(done))
+    done = pickle.loads(pickle.dumps(done._replace(env=done.env)))
     assert (len(done._asdict()), done.agent_ids) == (6, None)
     got = rows([*done, *map(done.extras.get, EXTRAS)])
     np.testing.assert_allclose(got, np.array(loop.done, float))
+
+
+def test_derivatives_after_inference_mode_and_in_forward_mode():
+    metric = EpisodeMetrics(1, autoreset="same_step", gamma=0.5, extras={"x": "max"})
+
+    def result(x, done=True):
+        means = metric(x, [done], False, extras={"x": x})
+        return means["discounted_return"] + means["x"]
+
+    with torch.inference_mode():
+        result(torch.zeros(1).requires_grad_(), done=False)
+    result(x := torch.ones(1, requires_grad=True)).backward()
+    with unchecked():
+        assert (x.grad, torch.func.jvp(result, (torch.ones(1),), (torch.ones(1),))[1]) == (1.5, 2)
 
 
 def test_groups_weigh_the_same():

@@ -79,6 +79,7 @@ def test_kind_keys_and_options_tell_checkpoints_apart():
         pass
 
     options = {"sizes": (1, [2]), "weights": {1: 0.5}, "far": math.inf, "rate": np.float32(0.5)}
+    options["spec"] = {"dtype": "float32", "shape": [3]}  # as a tensor is stored, but for its type
     checkpoint = saved(Given(options=options))
     Renamed(kind="Given", options=options).load_state_dict(checkpoint)
     for stranger, message in (

@@ -11,7 +11,7 @@ import torch.distributed.checkpoint as dcp
 from torch.distributed.checkpoint.state_dict import get_model_state_dict, set_model_state_dict
 
 import rri_metrics as rm
-from tests.state.cases import CASES, every_case
+from tests.state.cases import CASES, every_case, saved
 from tests.support import ROOT, manual_code, raises, run_ranks, unchecked
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*torch.jit.*deprecated")
@@ -97,6 +97,26 @@ def test_many_metrics_in_compiled_code_compile_nothing_of_ours():
     assert not compiled(metrics[0].update.__code__)
     assert not compiled(metrics[0].log.__code__)
     assert metrics[1].compute() == {"a": 2, "b": 1}
+
+
+def test_reading_copying_and_restarting_in_compiled_code():
+    rollouts, agent = rm.SelectedRolloutMetrics(), rm.AgentMetrics()
+    tracker = rm.EpisodeTracker(2, autoreset="same_step")
+    episodes = rm.EpisodeMetrics(2, autoreset="never")
+    episodes.load_state_dict(saved(episodes))
+
+    @torch.compile(backend="eager")
+    def step(x):
+        rollouts.update(x, 1.0, 1.0)
+        agent.log("a", x)
+        tracker.restart(x > 0)
+        before = episodes.finished
+        episodes.update(x, x > 0, False)
+        episodes.reset()
+        return rollouts.rollout_count, agent == agent.clone(), before, episodes.finished
+
+    with unchecked():
+        assert step(torch.ones(2)) == (1, True, False, True)
 
 
 def test_lightning_scripts_the_module_and_refuses_to_log_the_metric(tmp_path):

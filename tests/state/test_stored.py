@@ -41,7 +41,7 @@ def example(case):
         metric.add_fitness(0.25)
         metric.increment_steps(2**40)
     if hasattr(metric, "restart"):
-        extras = dict.fromkeys(metric.extras, (0.0, 7.0, 1.0))
+        extras = dict.fromkeys(metric.extras or (), (0.0, 7.0, 1.0))
         metric.update([1.0, 2.0, 3.0], [False] * 3, [False] * 3, extras=extras)
     return metric
 

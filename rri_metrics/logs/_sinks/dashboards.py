@@ -12,8 +12,8 @@ import numpy as np
 
 from rri_metrics._extras import needs_extra
 from rri_metrics.logs._sinks.base import Arrays, Scalars, Sink, flatten
-from rri_metrics.logs._sinks.histogram import Histogram, histogram
-from rri_metrics.logs._sinks.wandb_rows import AXIS, Rows, rows_of
+from rri_metrics.logs._sinks.histogram import BinnedSamples, histogram
+from rri_metrics.logs._sinks.wandb_rows import AXIS, WandbRows, rows_of
 
 
 class TensorBoardSink(Sink):
@@ -92,7 +92,7 @@ class WandbSink(Sink):
         super().__init__(all_ranks=all_ranks)
         self._run = run
         self._defined: set[str] = set()
-        self._rows: Rows | None = None
+        self._rows: WandbRows | None = None
 
     def _open(self) -> Any:
         return _client("run", self._run, "define_metric", "the result of wandb.init()")
@@ -176,7 +176,7 @@ class MlflowSink(Sink):
         return key
 
 
-def _histograms(arrays: Arrays) -> dict[str, Histogram]:
+def _histograms(arrays: Arrays) -> dict[str, BinnedSamples]:
     """The histograms that have anything to show."""
     binned = {name: histogram(samples) for name, samples in arrays.items()}
     return {name: bins for name, bins in binned.items() if bins.samples.size}

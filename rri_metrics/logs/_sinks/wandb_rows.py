@@ -10,7 +10,7 @@ AXIS = "rri_metrics/step"
 _MAX_WAITING = 100
 
 
-class Rows:
+class WandbRows:
     """W&B keeps one row per step of its own, and drops what is logged behind that step.
 
     A late row therefore takes the step at which W&B stands. If a row of another of our steps is
@@ -74,11 +74,11 @@ class Rows:
         self._has_hooks = True
 
 
-_rows: weakref.WeakKeyDictionary[Any, Rows] = weakref.WeakKeyDictionary()
+_rows: weakref.WeakKeyDictionary[Any, WandbRows] = weakref.WeakKeyDictionary()
 
 
-def rows_of(run: Any) -> Rows:
+def rows_of(run: Any) -> WandbRows:
     """One for each run, since all its sinks fill the same rows."""
     if run not in _rows:
-        _rows[run] = Rows(run)
+        _rows[run] = WandbRows(run)
     return _rows[run]
