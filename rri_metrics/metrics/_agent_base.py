@@ -166,6 +166,8 @@ class BaseMetrics(MergeableMetric[Tracked]):
     def __eq__(self, other: object) -> bool:  # type: ignore[override]
         if not isinstance(other, BaseMetrics):
             return NotImplemented
+        if other is self:  # as in torch's weak dictionaries of modules, also while it traces
+            return True
         own, theirs = self._state, other._state
         return (
             self._agents == other._agents

@@ -176,7 +176,9 @@ def test_a_copy_branches_and_a_refused_view_changes_nothing(ball):
     assert (len(trunk.errors), trunk.score([on_sphere(9)])) == (1, before)
 
 
-def test_results_follow_the_device_of_the_points(ball):
+def test_results_follow_the_device_of_the_points(ball, monkeypatch):
+    monkeypatch.setattr("rri_metrics._inputs._plain", lambda _, tensor: tensor)
+
     class Elsewhere(torch.Tensor):
         device = torch.device("meta")
 

@@ -3,7 +3,6 @@ import math
 
 import numpy as np
 import pytest
-import reinfors as rf
 
 from rri_metrics import CollectorMetrics
 from tests import oracles
@@ -18,6 +17,7 @@ def collected(*calls, **options):
 
 
 def test_real_telemetry_also_through_json():
+    rf = pytest.importorskip("reinfors")
     engine = rf.Engine(
         game=rf.games.Connect4(),
         reward=rf.Reward(win=1.0, loss=-1.0),

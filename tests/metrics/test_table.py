@@ -36,7 +36,8 @@ ROW = st.tuples(st.sampled_from("ab"), st.integers(-2, 2), st.sampled_from("xy")
 @given(st.lists(ROW, min_size=1, max_size=12))
 def test_the_frame_is_a_pandas_pivot(rows):
     table = ScoreTable(keys=["policy", "scene"])
-    with warnings.catch_warnings(action="ignore"):
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
         for index, (policy, scene, name, value) in enumerate(rows):
             scene = [scene, torch.tensor([scene]), np.array([scene])][index % 3]
             (table if index % 2 else table.update)({name: value}, policy=policy, scene=scene)

@@ -4,6 +4,7 @@ The trials run in a process of their own, where the tests' type checks do not sl
 """
 
 import contextlib
+import gc
 import sys
 import traceback
 from functools import partial
@@ -153,6 +154,7 @@ def call_from_a_handler(folder):
 
 
 def report(pipe, trials, folder):
+    gc.disable()  # or an earlier run's finalizer may take the interrupt
     queue._MAX_POINTS, queue._POINTS_PER_SERIES = 20, 0
     store._UPDATE_SECONDS = store._POINT_SECONDS = 3600  # so that a slow trial takes the same path
     try:
