@@ -10,10 +10,10 @@ demo: .venv/.package
 	$(BIN)/python examples/next_best_view.py
 
 test: .venv/.dev
-	$(BIN)/python -m pytest --numprocesses 2
+	$(BIN)/python -m pytest --numprocesses 2 --dist worksteal
 
 test-oldest: $(OLDEST)/.test
-	$(OLDEST)/bin/python -m pytest --numprocesses 2
+	$(OLDEST)/bin/python -m pytest --numprocesses 2 --dist worksteal
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

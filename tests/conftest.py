@@ -1,3 +1,4 @@
+import gc
 import os
 
 # Before any client is imported: nothing in the tests may reach the network.
@@ -8,6 +9,8 @@ os.environ.update(
         "GLOO_SOCKET_IFNAME", "lo" if os.path.isdir("/sys") else "lo0"
     ),
 )
+
+gc.disable()  # until the libraries are imported
 
 import jaxtyping
 import torch
@@ -30,3 +33,9 @@ settings.register_profile(
     suppress_health_check=[HealthCheck.too_slow],
 )
 settings.load_profile("quick")
+
+
+def pytest_collection_finish():
+    """Each full collection would walk the million objects of the imported libraries."""
+    gc.freeze()
+    gc.enable()

@@ -1,16 +1,19 @@
 """Helpers for all tests."""
 
+import gc
+import io
 import multiprocessing
 import os
 import pickle
 import re
+import runpy
 import signal
 import subprocess
 import sys
 import tempfile
 import time
 import traceback
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stdout
 from datetime import timedelta
 from pathlib import Path
 
@@ -70,7 +73,30 @@ def run_python(*args, ranks=None, cwd=None, timeout=150):
     return out
 
 
+def forkserver():
+    """Its processes start with the slow imports done."""
+    context = multiprocessing.get_context("forkserver")
+    ours = ["rri_metrics.logs", "rri_metrics.compare", "tests.state.cases"]
+    context.set_forkserver_preload([*ours, "hypothesis.strategies"])
+    return context
+
+
+def run_script(script, *args, ranks=1, cwd=None):
+    """The stdout of a script on real gloo processes, which start faster than torchrun's."""
+    return "".join(run_ranks(ranks, _script_main, str(script), [*map(str, args)], cwd))
+
+
+def _script_main(rank, world, script, args, cwd):
+    os.chdir(cwd or ".")
+    sys.argv = [script, *args]
+    sys.path.insert(0, os.path.dirname(script))
+    with redirect_stdout(io.StringIO()) as printed:
+        runpy.run_path(script, run_name="__main__")
+    return printed.getvalue()
+
+
 def _rank_main(function, args, rank, world, folder, group_timeout):
+    gc.freeze()  # a collection would copy all of the server's memory
     try:
         dist.init_process_group(
             "gloo",
@@ -91,8 +117,7 @@ def run_ranks(world, function, *args, timeout=120, group_timeout=60):
 
     A rank that exits without returning gives None.
     """
-    context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["torch._dynamo", "torchmetrics", "pytest", "hypothesis"])
+    context = forkserver()
     with tempfile.TemporaryDirectory() as folder:
         processes = [
             context.Process(

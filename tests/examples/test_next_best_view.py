@@ -9,7 +9,7 @@ from matplotlib.image import imread
 from scipy import stats
 
 from examples.simulator import MOST_VIEWS, make_scene
-from tests.support import ROOT, run_python
+from tests.support import ROOT, run_python, run_script
 
 SCENES = 3  # does not divide by two
 FIVE = ["return_h", "endpoint_gain", "endpoint_log_gain", "valid_steps", "valid_endpoint_rate"]
@@ -17,7 +17,12 @@ FIVE = ["return_h", "endpoint_gain", "endpoint_log_gain", "valid_steps", "valid_
 
 def run(folder, ranks=None):
     script = ROOT / "examples" / "next_best_view.py"
-    return run_python(script, "--scenes", SCENES, "--out", "out", ranks=ranks, cwd=folder)
+    arguments = script, "--scenes", SCENES, "--out", "out"
+    return (
+        run_python(*arguments, ranks=ranks, cwd=folder)
+        if ranks
+        else run_script(*arguments, cwd=folder)
+    )
 
 
 def printed_table(text, title):

@@ -6,7 +6,7 @@ import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from rri_metrics.compare import final_scores, read_results
-from tests.support import ROOT, run_python, unchecked
+from tests.support import ROOT, run_script, unchecked
 
 
 @pytest.fixture
@@ -30,7 +30,7 @@ def test_pettingzoo_game(run_here):
     pytest.importorskip("pettingzoo")
     printed = (
         run_here("pettingzoo_game.py"),
-        run_python(ROOT / "examples/pettingzoo_game.py", ranks=2),
+        run_script(ROOT / "examples/pettingzoo_game.py", ranks=2),
     )
     one, two = (dict(line.split(maxsplit=1) for line in x.splitlines()) for x in printed)
     assert all(float(own.pop("agent/steps_per_second")) > 0 for own in (one, two))
@@ -43,7 +43,7 @@ def test_pettingzoo_game(run_here):
 def test_cartpole(run_here, tmp_path):
     pytest.importorskip("gymnasium")
     run_here("cartpole.py", "--out", tmp_path / "one")
-    run_python(ROOT / "examples/cartpole.py", "--out", tmp_path / "two", ranks=2)
+    run_script(ROOT / "examples/cartpole.py", "--out", tmp_path / "two", ranks=2)
     one, two = (scalars(EventAccumulator(str(tmp_path / name)).Reload()) for name in ("one", "two"))
     assert one == two
     assert one["episodes"] == [15] * 3

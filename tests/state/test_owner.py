@@ -1,13 +1,13 @@
 """A model that owns a metric can still be scripted, exported, compiled and sharded."""
 
-import subprocess
-import sys
+import runpy
 import warnings
 
 import pytest
 import torch
 import torch.distributed as dist
 import torch.distributed.checkpoint as dcp
+import torchmetrics
 from torch.distributed.checkpoint.state_dict import get_model_state_dict, set_model_state_dict
 
 import rri_metrics as rm
@@ -176,9 +176,7 @@ def test_the_recipe_for_distributed_checkpoints(tmp_path):
     assert run_ranks(2, sharded_checkpoints, tmp_path) == [True, True]
 
 
-def test_a_torchmetrics_without_our_hooks_is_named_at_import():
-    script = "import torchmetrics; del torchmetrics.Metric._wrap_update; import rri_metrics._state"
-    done = subprocess.run(
-        [sys.executable, "-c", script], cwd=ROOT, capture_output=True, text=True, timeout=120
-    )
-    assert "ImportError: rri_metrics builds on `Metric._wrap_update`" in done.stderr
+def test_a_torchmetrics_without_our_hooks_is_named_at_import(monkeypatch):
+    monkeypatch.delattr(torchmetrics.Metric, "_wrap_update")
+    with raises(ImportError, "builds on `Metric._wrap_update`"):
+        runpy.run_path(str(ROOT / "rri_metrics/_state/adapter.py"))

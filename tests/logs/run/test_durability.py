@@ -20,7 +20,7 @@ import torch
 
 from rri_metrics.logs import RLRun, load, log, save, spool
 from rri_metrics.logs._run import database
-from tests.support import STORED, raises, unchecked
+from tests.support import STORED, forkserver, raises, unchecked
 
 TIMEOUT = 90
 
@@ -33,9 +33,7 @@ def path(tmp_path):
 @contextmanager
 def started(function, *args, method="forkserver"):
     """A real process that runs `function(pipe, *args)`, and a function that receives from it."""
-    context = multiprocessing.get_context(method)
-    if method == "forkserver":
-        context.set_forkserver_preload(["torch", "torchmetrics", "pytest", "hypothesis"])
+    context = forkserver() if method == "forkserver" else multiprocessing.get_context(method)
     ours, theirs = context.Pipe()
     process = context.Process(target=function, args=(theirs, *args))
     process.start()
@@ -181,7 +179,7 @@ def write_one_environment(pipe, path, env, barrier):
 
 
 def test_several_processes_create_and_write_one_file_while_another_reads(path):
-    barrier = multiprocessing.get_context("forkserver").Barrier(4)
+    barrier = forkserver().Barrier(4)
     with (
         started(write_one_environment, path, 0, barrier) as first,
         started(write_one_environment, path, 1, barrier) as second,
