@@ -98,6 +98,17 @@ class Adapter(Metric):
     @eager
     def forward(self, *args: Any, **kwargs: Any) -> Any:
         """Like `update`, and returns what `compute` would give for this batch alone."""
+        result = self._quick_forward(*args, **kwargs)
+        if result is None:
+            result = self._tried_forward(*args, **kwargs)
+        if not is_exporting():
+            self.__dict__["_forward_cache"] = map_result(_without_graph, result)  # for Lightning
+        return result
+
+    def _quick_forward(self, /, *args: Any, **kwargs: Any) -> Any:
+        """A subclass's own way to do all of `forward` for some batches; None for the others."""
+
+    def _tried_forward(self, /, *args: Any, **kwargs: Any) -> Any:
         trial = self._store.trial()
         start = trial.now
 
@@ -111,12 +122,12 @@ class Adapter(Metric):
         shown = self._of_all_ranks("forward", measured) if on_step else measured()
         end = trial.now
         result = map_result(Tensor.clone, view_of(self, _store=trial, _shown=shown).compute())
-        if not is_exporting():
-            if self._store.adopt(start, end):
-                self.__dict__["_update_count"] += 1
-            else:
-                self.update(*args, **kwargs)
-            self.__dict__["_forward_cache"] = map_result(_without_graph, result)  # for Lightning
+        if is_exporting():
+            return result
+        if self._store.adopt(start, end):
+            self.__dict__["_update_count"] += 1
+        else:
+            self.update(*args, **kwargs)
         return result
 
     def merge_state(self, incoming_state: dict[str, Any] | Metric) -> None:

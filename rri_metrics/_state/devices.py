@@ -4,6 +4,8 @@ from collections.abc import Iterable
 
 import torch
 
+_CPU = torch.device("cpu")
+
 
 class Streams:
     """The CUDA streams that have touched one store. With a single one, nothing ever waits."""
@@ -27,6 +29,8 @@ class Streams:
         Before tensors of another stream are read, they must have been written. Before they are
         freed, the reading must be over, since their own stream will reuse the memory.
         """
+        if home == _CPU and not self.seen:
+            return
         if home.type == "cuda":
             self.admit([home], home)
         for device in {stream.device for stream in tuple(self.seen)}:
@@ -48,4 +52,4 @@ def refuse_graph_capture() -> None:
 
 def home_for(device: torch.device) -> torch.device:
     """Where a metric on `device` keeps its state. MPS has no float64."""
-    return torch.device("cpu") if device.type == "mps" else device
+    return _CPU if device.type == "mps" else device

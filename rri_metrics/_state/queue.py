@@ -60,7 +60,7 @@ class BatchQueue(NamedTuple):
     def plus(self, entry: Any) -> Self:
         layout = getattr(entry, "layout", None)
         load = elements(entry) / MAX_ELEMENTS if layout is None else layout.load
-        return type(self)(entry, self, self.length + 1, self.load + load)
+        return tuple.__new__(type(self), (entry, self, self.length + 1, self.load + load))
 
     def is_full(self, held: Accumulator) -> bool:
         """A merge takes time for every key, so a state with many waits for as many batches."""
@@ -162,6 +162,10 @@ def joined(
     for batch in batches:
         groups.setdefault((batch.label, batch.layout.row_shapes), []).append(batch)
     for (label, row_shapes), group in groups.items():
+        if len(group) == 1 and group[0].layout.load <= 2:  # as in every `forward`
+            parts = map(_join, zip(group[0].data), group[0].layout.kinds, row_shapes)
+            yield label, [[move(x, device) if isinstance(x, Tensor) else x for x in parts]]
+            continue
         runs = [
             list(map(_join, zip(*(x.data for x in run), strict=True), kinds, row_shapes))
             for kinds, run in groupby(group, attrgetter("layout.kinds"))

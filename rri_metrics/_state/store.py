@@ -33,6 +33,7 @@ from rri_metrics._typing import Self
 
 _ATTEMPTS = range(100)
 _FAMILIAR_FORMS = 4096
+_new = tuple.__new__  # makes a named tuple in half the time of its own constructor
 
 
 class Snapshot(NamedTuple):
@@ -107,7 +108,7 @@ class MetricStore:
     def _copied(self, label: Hashable, layout: BatchLayout, arrays: Sequence[Any]) -> Batch:
         if layout.devices:
             self.admit(layout.devices)
-        return Batch(label, layout, [f(x) for f, x in zip(layout.copiers, arrays)])  # noqa: B905
+        return _new(Batch, (label, layout, [f(x) for f, x in zip(layout.copiers, arrays)]))  # noqa: B905
 
     def admit(self, devices: Iterable[torch.device]) -> None:
         """Call this before reading a batch on these accelerators."""
@@ -116,30 +117,29 @@ class MetricStore:
 
     def add(self, *entries: Any) -> None:
         """Queue batches, all or none."""
-        self._change(self._extended, None, entries)
+        self._change(lambda now: self._extended(now, now.local, entries))
 
-    def advance(self, step: Callable[..., tuple[Any, Iterable[Any]]], *args: Any) -> None:
-        """Commit `step(local, *args)`: the next `local`, and entries. It may run twice."""
+    def advance(self, step: Callable[[Any, Any], tuple[Any, Sequence[Any]]], given: Any) -> None:
+        """Commit `step(local, given)`: the next `local`, and entries. It may run twice."""
         if self._streams.seen:
             self._streams.meet(self.now.home)
-        self._change(self._extended, step, args)
+        self._change(lambda now: self._extended(now, *step(now.local, given)))
 
-    def _extended(self, now: Snapshot, step: Any, given: Sequence[Any]) -> Snapshot:
-        held, local, waiting, synced, empty, home = now
+    def _extended(self, now: Snapshot, local: Any, entries: Sequence[Any]) -> Snapshot:
+        held, _, waiting, synced, empty, home = now
         if synced is not None:
             refuse_if_synced(now)
-        local, entries = (local, given) if step is None else step(local, *given)
         for entry in entries:
             waiting = waiting.plus(entry)
-        now = Snapshot(held, local, waiting, None, empty, home)
+        now = _new(Snapshot, (held, local, waiting, None, empty, home))
         return self._folded(now) if entries and waiting.is_full(held) else now
 
     # Trying a batch aside, as `forward` does
 
     def trial(self) -> Self:
         """An empty store that goes on from this one's `local`, and keeps gradients."""
-        now = self.now
-        now = now._replace(held=now.empty, queue=BatchQueue())
+        _, local, _, synced, empty, home = self.now
+        now = Snapshot(empty, local, BatchQueue(), synced, empty, home)
         trial = type(self)(now, self._measure, self._merge, gradients=True)
         trial._streams = self._streams
         return trial
@@ -152,7 +152,7 @@ class MetricStore:
             now = self.now
             if now.local is not start.local:
                 return False
-            return self._commit(now, self._extended(now, lambda _: (local, [held]), ()))
+            return self._commit(now, self._extended(now, local, [held]))
 
     # Reading
 
@@ -220,11 +220,11 @@ class MetricStore:
         """Commit what `step` makes of the contents with an empty queue. It may run twice."""
         self._change(lambda now: step(self._folded(now)))
 
-    def _change(self, step: Callable[..., Snapshot], *args: Any) -> None:
+    def _change(self, step: Callable[[Snapshot], Snapshot]) -> None:
         with self._lock:
             for _ in _ATTEMPTS:
                 old = self.now
-                if self._commit(old, step(old, *args)):
+                if self._commit(old, step(old)):
                     return
         raise RuntimeError("A signal handler keeps changing this metric while it is being changed.")
 

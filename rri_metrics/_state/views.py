@@ -18,31 +18,31 @@ _F = TypeVar("_F", bound=Callable[..., Any])
 
 # Closures that belong to one instance. Without them, a view falls back on the methods of its class.
 BOUND = ("update", "compute", "log")
+_WRITING = ("update", "forward", "merge_state", "log", "log_histogram")
 
 
 def view_of(metric: _T, **attributes: Any) -> _T:
     """`metric` with other private attributes. What is assigned to the view reaches both."""
-    cls: Any = type(metric)
     own = vars(metric)
-    view: _T = object.__new__(_without_finalizer(cls) if hasattr(cls, "__del__") else cls)
-    vars(view).update(own, _origin=own.get("_origin", metric), **attributes)
-    for name in BOUND:
-        if name in own and hasattr(cls, name):
-            del vars(view)[name]
+    cls, bound, refused = _plan(type(metric))  # type: ignore[arg-type]
+    view: _T = object.__new__(cls)
+    copied = view.__dict__ = own | attributes
+    copied.setdefault("_origin", metric)
+    for name in bound:
+        copied.pop(name, None)
     if "_shown" in attributes:
-        vars(view).update(dict.fromkeys(_writing(cls), _refuse))
+        copied.update(refused)
     return view
 
 
 @functools.cache
-def _writing(cls: Any) -> list[str]:
-    names = ("update", "forward", "merge_state", "log", "log_histogram")
-    return [name for name in names if hasattr(cls, name)]
-
-
-@functools.cache
-def _without_finalizer(cls: Any) -> Any:
-    return type(cls.__name__, (cls,), {"__del__": lambda _: None})
+def _plan(cls: type) -> tuple[type, list[str], dict[str, Any]]:
+    """The class of a view, the closures that it drops, and what a reading one refuses."""
+    bound = [name for name in BOUND if hasattr(cls, name)]
+    refused = {name: _refuse for name in _WRITING if hasattr(cls, name)}
+    if hasattr(cls, "__del__"):  # which is for the metric, not for each view
+        cls = type(cls.__name__, (cls,), {"__del__": lambda _: None})
+    return cls, bound, refused
 
 
 def _refuse(*_: Any, **__: Any) -> None:

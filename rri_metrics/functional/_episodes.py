@@ -84,51 +84,56 @@ def advance(
     # NumPy would warn of an infinite reward, and might raise when a discount underflows.
     with np.errstate(all="ignore"):
         if steps[1].ndim == 1:
-            return _step(running, rules, *steps)
+            return _step(running, rules, steps)
         ends = []
         for step in zip(*([None] * len(steps[1]) if x is None else x for x in steps), strict=True):
-            running, ended = _step(running, rules, *step)
+            running, ended = _step(running, rules, step)
             if ended is not None:
                 ends.append(ended)
     join: Any = np.concatenate if type(steps[1]) is np.ndarray else torch.cat
     return running, [join(column) for column in zip(*ends, strict=True)] if ends else None
 
 
-def _step(
-    before: Running, rules: StepRules, reward: Any, terminated: Any, truncated: Any, *masked: Any
-) -> tuple[Running, list[Any] | None]:
-    xp: Any = np if type(reward) is np.ndarray else torch
+def _step(before: Running, rules: StepRules, step: Sequence[Any]) -> tuple[Running, Any]:
     returns, discounted, discount, length, skipping, number, extras = before
-    if masked[0] is not None:
-        reward = xp.where(masked[0], reward, 0.0)
+    reward, terminated, truncated, valid = step[:4]
+    xp: Any = np if type(reward) is np.ndarray else torch
+    if valid is not None:
+        reward = xp.where(valid, reward, 0.0)
     if extras:
-        extras = _reduced(xp, rules, extras, masked[1:])
+        extras = _reduced(xp, rules, extras, step[4:])
     # A skipped step is added like any other, and then cleared like the end of an episode.
     gamma, one = rules.operands if xp is np else (rules.gamma, 1)
-    sums = [returns + reward, discounted + reward * discount, discount * gamma, length + one]
+    returns, discounted = returns + reward, discounted + reward * discount
+    discount, length = discount * gamma, length + one
 
     ends, all_false = None, bytes(len(number))  # comparing bytes costs a tenth of `any`
     if xp is torch:
         over = terminated | truncated | skipping
         ended, env = over ^ skipping, torch.arange(len(over), device=over.device)
-        ends = [env, number, *sums[:2], sums[3] * ended, terminated, *extras]
+        ends = [env, number, returns, discounted, length * ended, terminated, *extras]
         number = number + ended
     elif not all_false == terminated.tobytes() == truncated.tobytes():
-        over = terminated | truncated | skipping
-        ended = over ^ skipping
+        over = ended = terminated | truncated
+        if skipping.tobytes() != all_false:
+            over, ended = ended | skipping, ended > skipping
         env = ended.nonzero()[0]
-        ends = [env, *[x[env] for x in (number, sums[0], sums[1], sums[3], terminated, *extras)]]
+        ends = [env, number[env], returns[env], discounted[env], length[env], terminated[env]]
+        if extras:
+            ends += [x[env] for x in extras]
         number = number.copy()
         number[env] = ends[1] + one
     elif skipping.tobytes() != all_false:
         over, ended = skipping, terminated.copy()
     else:
-        return Running(sums[0], sums[1], sums[2], sums[3], skipping, number, extras), None
+        after = returns, discounted, discount, length, skipping, number, extras
+        return tuple.__new__(Running, after), None
     if rules.autoreset == "next_step":
         skipping = ended
     elif rules.autoreset == "never":
         skipping = over
-    return _restarted([*sums, *extras], over, rules, skipping, number), ends
+    own = [returns, discounted, discount, length, *extras]
+    return _restarted(own, over, rules, skipping, number), ends
 
 
 def _reduced(
@@ -157,7 +162,7 @@ def _restarted(own: list[Any], mask: Any, rules: StepRules, skipping: Any, numbe
         own = [
             x.masked_fill(masks[x.ndim], y.item()) for x, y in zip(own, rules.fresh, strict=True)
         ]
-    return Running(own[0], own[1], own[2], own[3], skipping, number, tuple(own[4:]))
+    return tuple.__new__(Running, (*own[:4], skipping, number, tuple(own[4:])))
 
 
 def extra_values(rules: StepRules, extras: Sequence[Any]) -> list[tuple[Any, Any]]:

@@ -24,9 +24,10 @@ def can_look_at(values: Tensor) -> bool:
 
 def suits_numpy(*arrays: Any) -> bool:
     """Whether a formula may run in NumPy, where a small operation costs a third as much."""
-    return forward_ad._current_level < 0 and all(
-        not isinstance(x, Tensor) or (can_look_at(x) and not x.requires_grad) for x in arrays
-    )
+    for array in arrays:
+        if isinstance(array, Tensor) and (array.requires_grad or not can_look_at(array)):
+            return False
+    return forward_ad._current_level < 0
 
 
 def namespace(array: Any) -> Any:

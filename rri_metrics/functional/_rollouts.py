@@ -148,7 +148,7 @@ def rollouts_from_errors(
 
 
 def check_rollouts(
-    rewards: object, initial_error: object, final_error: object, valid_mask: object
+    rewards: object, initial_error: object, final_error: object, valid_mask: object = None
 ) -> tuple[Tensor, Tensor, Tensor, Tensor | None]:
     """The arguments as tensors, with exactly one error of each kind per trajectory."""
     steps, mask = _check_steps(rewards, valid_mask)

@@ -220,12 +220,14 @@ class BaseMetrics(MergeableMetric[Tracked]):
     @eager
     def _register(self, name: str, kind: str) -> None:
         nothing = self._store.batch(((name, *self._agents[:1]), kind), [np.empty(0, int)])
-        self._store.advance(lambda x: (x.plus([(name, kind)], known_is_fine=False), [nothing]))
+        self._store.advance(
+            lambda names, new: (names.plus(new, known_is_fine=False), [nothing]), [(name, kind)]
+        )
 
     def _add(self, entries: list[Any]) -> None:
         """Queue entries whose labels start with a key and a kind, and register their names."""
         wanted = [(entry.label[0][0], entry.label[1]) for entry in entries]
-        self._store.advance(lambda names: (names.plus(wanted), entries))
+        self._store.advance(lambda names, new: (names.plus(new), entries), wanted)
 
     def _names(self) -> Names:
         if self._shown is None and not self._is_synced:

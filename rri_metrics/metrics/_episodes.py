@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
+from torch.compiler import is_dynamo_compiling
 
 from rri_metrics._host import on_host
 from rri_metrics._inputs import TensorLike, python_scalar
@@ -96,6 +97,7 @@ class EpisodeMetrics(MergeableMetric[Any]):
         self._labels, self._group_of = tuple(position), np.array([position[x] for x in per_env])
         empty: Any = Moments.empty([*self._keys, *self._keys_of(self._labels)])
         self._check_distinct(empty)
+        self._behind = [0]  # the environment that kept `finished` false the last time
         self._window = 0 if window is None else whole_number("window", window)
         if self._window:
             options["window"] = self._window
@@ -130,14 +132,15 @@ class EpisodeMetrics(MergeableMetric[Any]):
         own, store = self._format, self._store
         plain = own.is_plain(rewards, terminated, truncated, valid_mask, extras)
         if plain and store.now.home == _CPU:
-            store.advance(self._advanced, (rewards, terminated, truncated, None), None)
+            store.advance(self._advanced, ((rewards, terminated, truncated, None), None))
         else:
             steps = own.checked(rewards, terminated, truncated, valid_mask, extras)
-            store.advance(self._advanced, *self._placed(steps))
+            store.advance(self._advanced, self._placed(steps))
 
     def _advanced(
-        self, running: Running, steps: Sequence[Any], device: torch.device | None
+        self, running: Running, placed: tuple[Sequence[Any], torch.device | None]
     ) -> tuple[Running, Sequence[Any]]:
+        steps, device = placed
         if device is not None or type(running.number) is not np.ndarray:
             running = _placed_like(running, device)
         running, ends = advance(running, self._format.rules, steps)
@@ -230,19 +233,26 @@ class EpisodeMetrics(MergeableMetric[Any]):
         return self._moments().describe()
 
     @property
-    @eager
     def finished(self) -> bool:
         """Whether every environment of this rank has its `episodes_per_env`.
 
         Without them, whether all have ended under `autoreset="never"`, and otherwise false.
         """
+        quota = self.episodes_per_env
+        if quota is not None and not is_dynamo_compiling():
+            number = self._store.now.local.number
+            if type(number) is np.ndarray and number.item(self._behind[0]) < quota:
+                return False
+        return (quota is not None or self.autoreset == "never") and self._none_goes_on()
+
+    @eager
+    def _none_goes_on(self) -> bool:
         running, quota = self._store.now.local, self.episodes_per_env
-        if quota is None and self.autoreset != "never":
-            return False
         if type(running.number) is not np.ndarray:
             running = self._store.read().local  # in the order of CUDA's streams
-        going_on = ~running.skipping if quota is None else running.number < quota
-        return not (np.count_nonzero(going_on) if type(going_on) is np.ndarray else going_on.any())
+        going_on = on_host(~running.skipping if quota is None else running.number < quota)
+        self._behind[0] = first = int(going_on.argmax())
+        return not going_on[first]
 
     @eager
     def restart(self, mask: TensorLike | None = None) -> None:

@@ -22,6 +22,7 @@ from rri_metrics.functional._rollouts import (
 
 _KEYS = ("return_h", "endpoint_gain", "endpoint_log_gain", "valid_steps", "valid_endpoint_rate")
 _LARGE = 2**15  # steps from which summing a batch at once beats copying it
+_MANY_ROWS = 2**11  # from which torch's faster logarithm outweighs its slower calls
 
 
 def _reading(key: str, column: str, doc: str) -> Any:
@@ -105,6 +106,21 @@ class SelectedRolloutMetrics(MomentsMetric):
         else:
             self._stage(rewards, mask, initial, final, single=rewards.ndim == 1)
 
+    def _quick_forward(self, /, *args: Any, **kwargs: Any) -> dict[str, Tensor] | None:
+        """Without gradients, ranks or a subclass's code, a batch needs no trial."""
+        if type(self) is not SelectedRolloutMetrics or self.dist_sync_on_step:
+            return None
+        rewards, initial, final, mask = check_rollouts(*args, **kwargs)
+        batch = rewards, mask, initial, final
+        if rewards.ndim != 2 or self._home.type != "cpu" or not suits_numpy(*batch):
+            return None
+        self._store.admit(())
+        moments = self._measure(None, *batch)
+        means = moments.means()
+        self._store.add(moments)
+        self.__dict__["_update_count"] += 1
+        return means
+
     def _summed(self, rewards: Tensor, mask: Tensor | None) -> tuple[Any, Any]:
         if self.gamma > 1 or not suits_numpy(rewards, mask):
             return sum_steps(rewards, mask, self.gamma)
@@ -114,7 +130,7 @@ class SelectedRolloutMetrics(MomentsMetric):
     def _measure(self, label: str | None, /, *batch: Any) -> Moments:
         columns = (*(batch[:2] if label == "summed" else self._summed(*batch[:2])), *batch[2:])
         options = self.eps, self.min_initial_error
-        if not suits_numpy(*columns):
+        if len(columns[0]) > _MANY_ROWS or not suits_numpy(*columns):
             returns, steps, initial, final = (
                 torch.as_tensor(x, device=self._home).double() for x in columns
             )
