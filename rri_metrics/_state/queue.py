@@ -29,6 +29,10 @@ MAX_ELEMENTS = 2**20
 ACCELERATOR_FACTOR = 16  # there, launches cost more than memory
 LANE_FLOATS = 1024
 
+# glibc returns freed memory to the system beyond twice the largest block that it has seen freed.
+# Until a program frees a large one, each fold would fault its pages in anew, at twice the time.
+np.empty(2**24, np.uint8)
+
 tensor_form = attrgetter("shape", "dtype", "device", "layout")
 _FORM = {Tensor: tensor_form, np.ndarray: attrgetter("shape", "dtype")}
 

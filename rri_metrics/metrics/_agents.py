@@ -34,12 +34,12 @@ class AgentMetrics(BaseMetrics):
 
         def log(name: str, value: TensorLike) -> None:
             if type(value) is float and not (is_dynamo_compiling() or compiler._is_compiling_flag):
-                lane = lanes.get(name)
-                if lane is not None and len(lane.values) < LANE_FLOATS:
-                    try:  # `lane.took`, without the cost of calling it
+                try:  # `Lane.took`, without the cost of calling it
+                    lane = lanes[name]
+                    if len(lane.values) < LANE_FLOATS:
                         return lane.values.append(value)
-                    except BufferError:
-                        pass
+                except (KeyError, BufferError):
+                    pass
             return general(name, value)
 
         return log if type(self).log is AgentMetrics.log else None
@@ -101,12 +101,12 @@ class MultiAgentMetrics(BaseMetrics):
 
         def log(name: str, value: TensorLike, agent_id: str | None = None) -> None:
             if type(value) is float and not (is_dynamo_compiling() or compiler._is_compiling_flag):
-                lane = lanes.get((name, agent_id))
-                if lane is not None and len(lane.values) < LANE_FLOATS:
-                    try:  # `lane.took`, without the cost of calling it
+                try:  # `Lane.took`, without the cost of calling it
+                    lane = lanes[name, agent_id]
+                    if len(lane.values) < LANE_FLOATS:
                         return lane.values.append(value)
-                    except BufferError:
-                        pass
+                except (KeyError, BufferError):
+                    pass
             return general(name, value, agent_id)
 
         return log if type(self).log is MultiAgentMetrics.log else None
