@@ -4,6 +4,7 @@ A message names the method that sends it, and holds a state or the error that pr
 messages travel in one collective if they fit a fixed frame, and otherwise in two.
 """
 
+from collections import deque
 from collections.abc import Callable
 from typing import Any
 
@@ -17,6 +18,12 @@ from rri_metrics._state.packing import pack, unpack
 # The same for every metric, so that even ranks that disagree get far enough to say so.
 FRAME_BYTES = 4096
 _LENGTH_BYTES = 8
+
+# If gloo's thread is the last to hold a tensor, it needs the GIL to free it. On torch 2.4,
+# `destroy_process_group` holds the GIL while it waits for that thread, and hangs. So we hold the
+# tensors longer. Large ones take so long to unpack that the thread is done by then.
+_recently_sent: deque[Any] = deque(maxlen=4)
+_KEPT_BYTES = 2**23
 
 
 def exchange(
@@ -66,7 +73,10 @@ def _gather_bytes(
         if gather is not None:
             return torch.stack(list(gather(padded, group=group))).cpu()
         received = padded.new_empty(dist.get_world_size(group), size)
-        dist.all_gather(list(received.unbind()), padded, group=group)
+        rows = list(received.unbind())
+        dist.all_gather(rows, padded, group=group)
+        if received.nbytes <= _KEPT_BYTES:
+            _recently_sent.append((rows, padded))
         return received.cpu()
 
     length = torch.tensor([len(own)], device="cpu").view(torch.uint8)
