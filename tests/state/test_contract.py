@@ -14,7 +14,7 @@ import torch
 from torch.utils._pytree import tree_leaves, tree_map_only
 from torchmetrics import Metric, MetricCollection, MetricTracker
 from torchmetrics.utilities.exceptions import TorchMetricsUserError
-from torchmetrics.wrappers import Running
+from torchmetrics.wrappers import BootStrapper, MinMaxMetric, Running
 
 import rri_metrics
 from rri_metrics._state import queue
@@ -382,6 +382,20 @@ def test_a_missing_option_reads_as_its_default():
     assert old.rollout_count == 2
     with raises(ValueError, "`min_initial_error` is 0.5 here, but 0.0"):
         rri_metrics.SelectedRolloutMetrics(min_initial_error=0.5).merge_state(state)
+
+
+def test_wrappers_that_need_one_value():
+    batch = torch.tensor([[1.0], [1.0]]), torch.ones(2), torch.ones(2)
+    extremes = MinMaxMetric(rri_metrics.SelectedRolloutMetrics()["return_h"])
+    resampled = BootStrapper(
+        rri_metrics.SelectedRolloutMetrics()["return_h"], sampling_strategy="multinomial"
+    )
+    tracker = MetricTracker(MetricCollection([rri_metrics.SelectedRolloutMetrics()]), maximize=True)
+    tracker.increment()
+    for wrapper in (extremes, resampled, tracker):
+        wrapper.update(*batch)
+    assert extremes.compute()["max"] == resampled.compute()["mean"] == 1
+    assert tracker.best_metric()["return_h"] == 1
 
 
 def test_newer_states_are_refused():

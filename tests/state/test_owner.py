@@ -172,6 +172,23 @@ def sharded_checkpoints(rank, world, folder):
     return True
 
 
+def fully_sharded(rank, world):
+    from torch.distributed._composable.fsdp import fully_shard
+    from torch.distributed.device_mesh import init_device_mesh
+
+    owner = Owner(rm.AgentMetrics())
+    fully_shard(owner, mesh=init_device_mesh("cpu", (world,)))
+    owner(torch.ones(2)).sum().backward()
+    owner.metric.log("norm", torch.nn.utils.clip_grad_norm_(owner.parameters(), 9.0))
+    assert "metric.packed" in get_model_state_dict(owner)
+    return owner.metric.compute()["norm"].item()
+
+
+@pytest.mark.skipif(torch.__version__ < "2.6", reason="FSDP2 needs a GPU there")
+def test_a_sharded_owner_logs_its_gradient_norm():
+    assert run_ranks(2, fully_sharded) == [pytest.approx(6**0.5)] * 2
+
+
 def test_the_recipe_for_distributed_checkpoints(tmp_path):
     assert run_ranks(2, sharded_checkpoints, tmp_path) == [True, True]
 

@@ -7,13 +7,20 @@ import pytest
 import torch
 
 from rri_metrics._state.packing import VERSION
-from tests.state.cases import CASES, NAMES, saved
+from tests.state.cases import CASES, NAMES, draw_named, saved
 from tests.support import STORED
 
 EXPORTED = dict(zip(NAMES, CASES.values(), strict=True))
 # Its state has another form without a window.
 EXPORTED["EpisodeMetrics-groups"] = replace(
     windowed := CASES["EpisodeMetrics-window"], make=partial(windowed.make, window=None)
+)
+EXPORTED["EpisodeMetrics-never"] = replace(
+    episodes := EXPORTED["EpisodeMetrics"], make=partial(episodes.make, autoreset="never")
+)
+EXPORTED["ScoreTable-float"] = replace(
+    EXPORTED["ScoreTable"],
+    draw=lambda rng, rows: (*draw_named(rng, rows), 3e-4, rng.random(rows).tolist()),
 )
 
 
