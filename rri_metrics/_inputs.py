@@ -26,7 +26,8 @@ def as_tensor(name: str, value: object) -> Tensor:
             raise ValueError(f"Expected `{name}` to be real and dense, got {kind}.")
         return value if type(value) is Tensor else _plain(name, value)
     if not isinstance(value, _SEQUENCES) or not _needs_care(value):
-        return torch.from_numpy(as_array(name, value))
+        # On torch 2.4, `from_numpy` would leave an exported program a constant without values.
+        return torch.as_tensor(as_array(name, value), device="cpu")
     parts = [as_tensor(name, part) for part in value]
     if any(part.shape != parts[0].shape for part in parts):
         raise ValueError(f"Expected the items of `{name}` to have one shape, got several.")
