@@ -14,7 +14,7 @@ from rri_metrics._host import on_host
 from rri_metrics._inputs import Array, move
 from rri_metrics._state.accumulator import Accumulator, Key
 from rri_metrics._typing import Self
-from rri_metrics.functional._numerics import namespace, suits_numpy
+from rri_metrics.functional._numerics import namespace, quietly, suits_numpy
 
 
 class MomentColumns(NamedTuple):
@@ -67,8 +67,9 @@ class Moments(Accumulator):
             return cls(keys, _table(rows, mask, _ByGroup(group, len(keys) // len(rows))))
         if not suits_numpy(rows, mask):
             return cls(keys, _table(rows, mask, _Whole()))
-        with np.errstate(all="ignore"):
-            return cls(keys, torch.from_numpy(_table(on_host(rows), on_host(mask), _Whole())))
+        # NumPy reduces the rows of a transposed array several times as slowly.
+        own = (x if x is None else np.ascontiguousarray(on_host(x)) for x in (rows, mask))
+        return cls(keys, torch.from_numpy(quietly(_table, *own, _Whole())))
 
     def merge(self, *others: Self) -> Self:
         parts = [part for part in (self, *others) if part.keys]

@@ -88,14 +88,15 @@ class MetricStore:
             self._familiar[forms] = layout
         return self._copied(label, layout, arrays)
 
-    def batch_like(self, key: Hashable, arrays: Sequence[Any]) -> Batch:
-        """`batch` without a label, for a caller whose `key` tells the arrays' form more cheaply."""
+    def owned(self, key: Hashable, arrays: Sequence[Any]) -> Batch:
+        """`batch` without the copy, for contiguous NumPy arrays of at least one row that nobody
+        else holds. Arrays with the same `key` must have the same form."""
         layout = self._familiar.get(key)
         if layout is None:
             layout = layout_of(forms_of(arrays), False, self.gradients)
             if len(self._familiar) < _FAMILIAR_FORMS:
                 self._familiar[key] = layout
-        return self._copied(None, layout, arrays)
+        return _new(Batch, (None, layout, arrays))
 
     def add_if_familiar(self, *arrays: Any) -> bool:
         """Add unchecked arrays, if a batch without a label had their form and so they would pass

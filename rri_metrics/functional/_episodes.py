@@ -11,6 +11,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
+from rri_metrics.functional._numerics import quietly
+
 # For each reduction of an extra: where an episode starts, and how it takes a value.
 REDUCTIONS: dict[str, tuple[float, Callable[[Any, Any, Any], Any]]] = {
     "sum": (0.0, lambda xp, so_far, value: so_far + value),
@@ -81,15 +83,15 @@ def advance(
         environment, number, return, discounted return, length, terminated, and `Running.extras`.
         Tensors have a row for every step of every environment, of length 0 unless it is an end.
     """
-    # NumPy would warn of an infinite reward, and might raise when a discount underflows.
-    with np.errstate(all="ignore"):
-        if steps[1].ndim == 1:
-            return _step(running, rules, steps)
-        ends = []
-        for step in zip(*([None] * len(steps[1]) if x is None else x for x in steps), strict=True):
-            running, ended = _step(running, rules, step)
-            if ended is not None:
-                ends.append(ended)
+    return quietly(_step if steps[1].ndim == 1 else _block, running, rules, steps)
+
+
+def _block(running: Running, rules: StepRules, steps: Sequence[Any]) -> tuple[Running, Any]:
+    ends = []
+    for step in zip(*([None] * len(steps[1]) if x is None else x for x in steps), strict=True):
+        running, ended = _step(running, rules, step)
+        if ended is not None:
+            ends.append(ended)
     join: Any = np.concatenate if type(steps[1]) is np.ndarray else torch.cat
     return running, [join(column) for column in zip(*ends, strict=True)] if ends else None
 

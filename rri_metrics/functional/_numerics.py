@@ -1,14 +1,20 @@
 """Precision, and absent entries: what all formulas share."""
 
+import contextvars
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
 from jaxtyping import Bool, Int64
 from torch import Tensor
 from torch.autograd import forward_ad
+
+_T = TypeVar("_T")
+_NUMPY_1 = np.__version__.startswith("1.")
+with np.errstate(all="ignore"):
+    _QUIET = contextvars.copy_context()
 
 
 def result_dtype(dtype: torch.dtype) -> torch.dtype:
@@ -28,6 +34,15 @@ def suits_numpy(*arrays: Any) -> bool:
         if isinstance(array, Tensor) and (array.requires_grad or not can_look_at(array)):
             return False
     return forward_ad._current_level < 0
+
+
+def quietly(formula: Callable[..., _T], *inputs: Any) -> _T:
+    """`formula(*inputs)` as torch would run it: NumPy neither warns of a NaN nor raises."""
+    if _NUMPY_1:
+        with np.errstate(all="ignore"):
+            return formula(*inputs)
+    # From version 2 on, `errstate` is a context variable. Entering it costs four small operations.
+    return _QUIET.copy().run(formula, *inputs)
 
 
 def namespace(array: Any) -> Any:

@@ -45,12 +45,13 @@ class TrackEpisodes(VectorWrapper):
     def step(self, actions: Any) -> tuple[Any, Any, Any, Any, Any]:
         """Step the environments, and count the step."""
         _, rewards, terminated, truncated, info = result = self.env.step(actions)
-        extras = None
         if self._extras:
             ended = np.logical_or(on_host(terminated), on_host(truncated))
             extras = {name: _of_this_step(info, name, ended) for name in self._extras}
             self._unseen.check(extras, ended)
-        self.metrics.update(rewards, terminated, truncated, extras=extras)
+            self.metrics.update(rewards, terminated, truncated, extras=extras)
+        else:
+            self.metrics.update(rewards, terminated, truncated)
         return result
 
 

@@ -25,7 +25,7 @@ from rri_metrics._state import (
     synced,
 )
 from rri_metrics.functional._episodes import Running, advance, drop, extra_values
-from rri_metrics.functional._numerics import suits_numpy
+from rri_metrics.functional._numerics import quietly, suits_numpy
 from rri_metrics.metrics._steps import StepFormat, on_device
 
 _OVER_GROUPS = "mean_over_groups"
@@ -92,7 +92,7 @@ class EpisodeMetrics(MergeableMetric[Any]):
         self._keys = (*returns, "length", "truncation_rate", *own.extras)
 
         self._groups = None if groups is None else _group_labels(groups, own.envs)
-        per_env = self._groups or (None,) * own.envs
+        per_env = self._groups or (None,)
         position = {label: index for index, label in enumerate(dict.fromkeys(per_env))}
         self._labels, self._group_of = tuple(position), np.array([position[x] for x in per_env])
         empty: Any = Moments.empty([*self._keys, *self._keys_of(self._labels)])
@@ -144,9 +144,11 @@ class EpisodeMetrics(MergeableMetric[Any]):
         if device is not None or type(running.number) is not np.ndarray:
             running = _placed_like(running, device)
         running, ends = advance(running, self._format.rules, steps)
-        if ends is None:
+        if ends is None or not len(ends[0]):
             return running, ()
-        return running, [self._store.batch_like((len(ends[0]), device), ends)]
+        if device is None:
+            return running, [self._store.owned(len(ends[0]), ends)]
+        return running, [self._store.batch(None, ends)]
 
     def _placed(self, arrays: list[Any]) -> tuple[list[Any], torch.device | None]:
         """As tensors on one device, or as NumPy arrays with None for the device."""
@@ -285,8 +287,7 @@ class EpisodeMetrics(MergeableMetric[Any]):
         if groups != self._groups:
             raise different("groups", self._groups, groups, source)
         like = self._format.start()
-        with np.errstate(all="ignore"):
-            discount = (self.gamma**length).reshape(like.discount.shape)
+        discount = quietly(np.power, self.gamma, length).reshape(like.discount.shape)
         sums = (x.reshape(like.returns.shape) for x in (returns, discounted))
         return Running._make(
             [*sums, discount, length, skipping, number, (*map(_own_array, extras),)]

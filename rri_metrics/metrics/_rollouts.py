@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import numpy as np
 import torch
 from jaxtyping import Float32
 from torch import Tensor
@@ -11,7 +10,7 @@ from rri_metrics._host import on_host
 from rri_metrics._inputs import TensorLike
 from rri_metrics._options import non_negative
 from rri_metrics._state import Moments, MomentsMetric
-from rri_metrics.functional._numerics import suits_numpy
+from rri_metrics.functional._numerics import quietly, suits_numpy
 from rri_metrics.functional._rollouts import (
     DEFAULT_RRI_EPSILON,
     check_rollouts,
@@ -124,8 +123,7 @@ class SelectedRolloutMetrics(MomentsMetric):
     def _summed(self, rewards: Tensor, mask: Tensor | None) -> tuple[Any, Any]:
         if self.gamma > 1 or not suits_numpy(rewards, mask):
             return sum_steps(rewards, mask, self.gamma)
-        with np.errstate(all="ignore"):
-            return sum_steps_in_numpy(on_host(rewards), on_host(mask), self.gamma)
+        return quietly(sum_steps_in_numpy, on_host(rewards), on_host(mask), self.gamma)
 
     def _measure(self, label: str | None, /, *batch: Any) -> Moments:
         columns = (*(batch[:2] if label == "summed" else self._summed(*batch[:2])), *batch[2:])
@@ -136,5 +134,4 @@ class SelectedRolloutMetrics(MomentsMetric):
             )
             return Moments.of(_KEYS, summarize(returns, steps, initial, final, *options))
         returns, steps, initial, final = (on_host(x).astype(float, copy=False) for x in columns)
-        with np.errstate(all="ignore"):
-            return Moments.of(_KEYS, summarize(returns, steps, initial, final, *options))
+        return Moments.of(_KEYS, quietly(summarize, returns, steps, initial, final, *options))

@@ -89,6 +89,29 @@ def test_a_long_run_of_single_steps_between_blocks(convert):
     assert numbers(metric.compute()) == pytest.approx(oracles.episode_means(loop.done))
 
 
+@pytest.mark.parametrize("length", [1, 7])
+def test_rewards_of_agents_in_any_memory_order(length):
+    rewards, *flags = stream(1, 70, 3)
+    both = np.stack([rewards, -2 * rewards], 2)
+    by_rows, by_columns = (
+        EpisodeMetrics(3, autoreset="same_step", agent_ids=[*"ab"]) for _ in "ab"
+    )
+    by_rows.update(both, *flags)
+    for at in range(0, 70, length):
+        steps = slice(at, at + length) if length > 1 else at
+        by_columns.update(*(np.asfortranarray(x[steps]) for x in (both, *flags)))
+    assert numbers(by_columns.compute()) == pytest.approx(numbers(by_rows.compute()))
+
+
+def test_the_callers_numpy_error_settings_neither_matter_nor_change():
+    metric = EpisodeMetrics(1, autoreset="same_step", gamma=1e-200)
+    with np.errstate(all="raise"):
+        for reward, ended in (math.inf, False), (-math.inf, False), (0.0, True), (2.0, True):
+            metric.update(np.array([reward]), np.array([ended]), np.array([False]))
+        assert (metric.compute()["return"], metric.compute()["length"]) == (2, 2)
+        assert set(np.geterr().values()) == {"raise"}
+
+
 def task_stream(seed, steps, envs):
     """Steps, a mask of the rewards, and extras of which half have gaps."""
     rng = np.random.default_rng(seed + 1000)
