@@ -142,7 +142,7 @@ class Comparison:
         )
         self.differences["p_adjusted"] = holm(self.differences["p_value"].to_numpy())
         sizes = [*self.summary["units"], *(self.differences["units"] if question.paired else [])]
-        notes += few_units(sizes, question, self._means.values())
+        notes += few_units(sizes, [(question, self._means.values())])
         self.notes: tuple[str, ...] = tuple(notes)
 
     def recovered_fraction(self, policy: Hashable, *, oracle: Hashable) -> RecoveredFraction:

@@ -114,10 +114,9 @@ def policy_table(
         note if len(where) == len(columns) else f"In {some(where)}: {note}"
         for note, where in doubts.items()
     ]
-    for score in scores:
-        every = [own["mean"] for own in means[score].values()]
-        sizes = [size for own in every for size in own.groupby("by", observed=True).size()]
-        notes += few_units(sizes, questions[score], every)
+    every = [(questions[s], [own["mean"] for own in means[s].values()]) for s in scores]
+    by_group = (own.groupby("by", observed=True).size() for _, each in every for own in each)
+    notes += few_units(pd.concat(by_group), every)
 
     shown = _tables.Table(
         _tables.printable(f"Mean and {questions[scores[0]].level}, one unit per {unit}"),

@@ -131,17 +131,21 @@ def noted_interval(
     return t_interval(values, question.confidence)
 
 
-def few_units(sizes: Iterable[int], question: Question, means: Iterable[pd.Series]) -> list[str]:
-    """A note, if an interval rests on few units."""
+def few_units(
+    sizes: Iterable[int], scores: Iterable[tuple[Question, Iterable[pd.Series]]]
+) -> list[str]:
+    """One note, if an interval rests on few units. `scores` come with each policy's means."""
     fewest = min((size for size in sizes if size >= 2), default=_ENOUGH_UNITS)
     if fewest >= _ENOUGH_UNITS:
         return []
-    if question.bounds is None:
+    scores = list(scores)
+    if unbounded := [means for question, means in scores if question.bounds is None]:
         weak = "hold for bell-shaped scores, but are too narrow for skewed or 0-or-1 ones"
-        advice = _USE_BOUNDS if all(own.between(0, 1).all() for own in means) else ""
+        shares = any(all(own.between(0, 1).all() for own in means) for means in unbounded)
+        advice = _USE_BOUNDS if shares else ""
     else:
         weak, advice = "are too narrow for rare failures among steady scores", ""
-        if question.baseline is not None:
+        if scores[0][0].baseline is not None:
             weak += ", and for differences of 0-or-1 scores"
     return [f"Intervals on as few as {fewest} units {weak}. Use {_ENOUGH_UNITS} or more.{advice}"]
 

@@ -62,7 +62,7 @@ def test_text(rows):
     ]
     assert marks(result) == "**~~...."
     assert "'rri' is multiplied by 100" in str(result) and "as few as 4 units" in str(result)
-    assert len(result.notes) == 2
+    assert len(result.notes) == 1
 
 
 def test_latex(rows):
@@ -177,3 +177,10 @@ def test_averaging_over_training_steps_is_noted(rows):
 
     assert noted(pd.concat([rows.assign(step=1), rows.assign(step=2)]))
     assert not noted(pd.concat([rows.assign(step=1, seed=0), rows.assign(step=2, seed=1)]))
+
+
+def test_few_units_are_noted_once(rows):
+    rows = rows.assign(success=rows.rri > 0.5, error=rows.error.where(rows.index > 0))
+    notes = policy_table(rows, ["success", "rri", "error"]).notes
+    (note,) = (note for note in notes if "as few as" in note)
+    assert "as few as 3 units" in note and "give `bounds`" in note
