@@ -12,6 +12,7 @@ from rri_metrics.compare._bootstrap import AGGREGATES, aggregates, improvement, 
 from rri_metrics.compare._resampler import Resampler
 from rri_metrics.compare._tidy import (
     ascending,
+    averaged_steps,
     direction,
     find_policy,
     means_by_policy,
@@ -165,6 +166,7 @@ def _run_scores(
         resampler.notes.append(
             f"{some(repeated)}: rows with the same {same} were averaged into one run."
         )
+    resampler.notes += averaged_steps(table, [score], [policy, task, run])
     return {name: runs["mean"] for name, runs in means.items()}
 
 

@@ -13,7 +13,7 @@ from rri_metrics._wording import counted
 from rri_metrics.compare import _tables
 from rri_metrics.compare._plots import plot_units
 from rri_metrics.compare._student import all_same, difference, fieller_interval, holm, t_test, welch
-from rri_metrics.compare._tidy import find_policy, means_by_policy, warn
+from rri_metrics.compare._tidy import averaged_steps, find_policy, means_by_policy, warn
 from rri_metrics.compare._units import (
     Question,
     ask,
@@ -66,6 +66,7 @@ def compare_policies(
     """
     notes: list[str] = []
     means = means_by_policy(table, score, notes, policy=policy, unit=unit)
+    notes += averaged_steps(table, [score], [policy, unit])
     question = ask(table[score], unit, confidence, higher_is_better, bounds, paired)
     if baseline is not None:
         question = replace(question, baseline=find_policy("baseline", baseline, means))

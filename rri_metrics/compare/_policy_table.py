@@ -18,6 +18,7 @@ from rri_metrics.compare._student import (
 )
 from rri_metrics.compare._tidy import (
     as_numbers,
+    averaged_steps,
     find_policy,
     in_order,
     means_by_policy,
@@ -82,11 +83,7 @@ def policy_table(
 
     notes: list[str] = []
     means = {s: means_by_policy(table, s, notes, policy=policy, by=by, unit=unit) for s in scores}
-    if _averages_steps(table, [policy, unit, by]):
-        notes.append(
-            "Each run is averaged over all its steps, early ones included. For final scores, pass "
-            "the table through `final_scores` first."
-        )
+    notes += averaged_steps(table, scores, [policy, unit, by])
     questions = {
         s: ask(
             table[s], unit, confidence, s not in lower, bounds_of(table, s, bounds, scores), paired
@@ -177,13 +174,6 @@ def bounds_of(table: pd.DataFrame, score: str, bounds: Any, scores: Sequence[str
         bounds = by_score("bounds", bounds, scores).get(score)
     values = as_numbers(table[score])
     return (0, 1) if bounds is None and all_or_nothing(values[np.isfinite(values)]) else bounds
-
-
-def _averages_steps(table: pd.DataFrame, named: list[str | None]) -> bool:
-    if "step" not in table or "step" in named:
-        return False
-    run = [name for name in dict.fromkeys([*named, "task", "scene", "seed"]) if name in table]
-    return bool(table.groupby(run, observed=True)["step"].nunique().max() > 1)
 
 
 def _in_group(means: pd.DataFrame, group: str) -> pd.Series:

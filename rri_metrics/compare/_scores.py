@@ -9,6 +9,7 @@ import pandas as pd
 from rri_metrics._options import whole_number
 from rri_metrics._wording import counted, some
 from rri_metrics.compare._tidy import (
+    RUN_LABELS,
     as_numbers,
     as_steps,
     as_text,
@@ -20,7 +21,6 @@ from rri_metrics.compare._tidy import (
     warn,
 )
 
-RUN_LABELS = ("policy", "task", "scene", "seed")
 _EARLY = 0.1
 
 

@@ -5,6 +5,7 @@ import re
 import unicodedata
 import warnings
 from collections.abc import Collection, Hashable, Iterable, Sequence
+from contextlib import suppress
 from numbers import Real
 from typing import Any
 
@@ -13,6 +14,7 @@ import pandas as pd
 
 from rri_metrics._wording import counted, some
 
+RUN_LABELS = ("policy", "task", "scene", "seed")
 # What to do when a table lacks the column that an argument names by default.
 _INSTEAD = {
     ("task", "task"): " If all rows are of one task, pass `task=None`.",
@@ -141,6 +143,24 @@ def means_by_policy(
         name: rows.groupby(list(keys), observed=True)["score"].agg(["mean", "size"])
         for name, rows in rows_by_policy(table, score, notes, policy=policy, **keys).items()
     }
+
+
+def averaged_steps(
+    table: pd.DataFrame, scores: Collection[str], labels: Collection[str | None]
+) -> list[str]:
+    """A note, if a mean by `labels` takes in several steps of one run."""
+    if "step" not in table or "step" in (*scores, *labels):
+        return []
+    run = [name for name in table.columns if name in (*labels, *RUN_LABELS) and name not in scores]
+    # Columns that no argument names may hold anything, such as lists, and must not raise.
+    with suppress(TypeError):
+        steps = table.loc[:, table.columns.isin([*run, "step"])].dropna(subset="step")
+        if steps.drop_duplicates().duplicated(run).any():
+            return [
+                "Each run is averaged over all its steps, early ones included. For final scores, "
+                "pass the table through `final_scores` first."
+            ]
+    return []
 
 
 def check_columns(table: pd.DataFrame, columns: dict[str, str]) -> None:

@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import stats
 
-from rri_metrics.compare import compare_policies, policy_table
+from rri_metrics.compare import aggregate_scores, compare_policies, policy_table
 from tests.compare.test_comparison import one_per_scene
 from tests.compare.test_output import ODD
 from tests.support import raises
@@ -173,10 +173,21 @@ def test_bad_arguments(rows, options, message):
 def test_averaging_over_training_steps_is_noted(rows):
     def noted(table):
         score = rows.columns[2]
-        return any("final_scores" in note for note in policy_table(table, score).notes)
+        with pytest.warns(UserWarning) as caught:
+            aggregate_scores(table, score, task="scene", run=None, resamples=9)
+        each = [str(warning.message) for warning in caught], policy_table(table, score).notes
+        each += (compare_policies(table, score).notes,)
+        (found,) = {any("final_scores" in note for note in notes) for notes in each}
+        return found
 
     assert noted(pd.concat([rows.assign(step=1), rows.assign(step=2)]))
     assert not noted(pd.concat([rows.assign(step=1, seed=0), rows.assign(step=2, seed=1)]))
+    assert noted(
+        pd.concat([rows.assign(step=1), rows.assign(step=2)]).set_index("scene", drop=False)
+    )
+    assert not noted(rows.assign(step=[[1, 2]] * len(rows)))
+    steps_to_goal = pd.concat([rows.assign(step=1), rows.assign(step=2)])
+    assert "final_scores" not in str(policy_table(steps_to_goal, "step"))
 
 
 def test_few_units_are_noted_once(rows):
