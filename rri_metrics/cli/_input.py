@@ -44,8 +44,10 @@ class Input:
         """`needs` are the roles that the command works with. `if_there` are roles or labels."""
         roles = {*needs, *if_there}
         if self._last is not None:
-            # Even for a command without tasks, the runs of each task end at their own step.
+            # Even for a command without them, the runs of each task or scene end at their own step.
             needs, roles = (*needs, "run"), roles | {*_DEFAULTS}
+            if "scene" not in (*labels, *scores, *self._names.values()):
+                if_there = [*if_there, "scene"]
         if self._bounds is not None:
             needs, roles = (*needs, "task"), roles | {"task"}
         query = self._query(scores, labels, roles, if_there)

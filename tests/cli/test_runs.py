@@ -79,6 +79,14 @@ def test_last_takes_the_end_of_each_run_in_each_task(rows, ask):
     assert [row["value"] for row in aggregates[::4]] == pytest.approx(expected)
 
 
+def test_last_takes_the_end_of_each_scene(ask):
+    text = "policy,scene,seed,step,r a,short,0,1,0 a,short,0,2,2 a,long,0,2,0 a,long,0,3,4"
+    assert means(ask("compare a.csv --score r --unit seed --last 1", text)) == [3]
+    assert ask("table a.csv --score r --unit seed --last 1")["table"][0]["mean"] == 3
+    for flags in "", "--task scene", "--run Scene":
+        assert ask(f"aggregate a.csv --score r --last 1 {flags}")["aggregates"][0]["value"] == 3
+
+
 def test_last_tells_runs_apart_by_every_placeholder(ask):
     Path("x.csv").write_text("policy,scene,step,r\na,s,1,0\na,s,2,1\n")
     Path("y.csv").write_text("policy,scene,step,r\na,s,1,0\na,s,5,3\n")
