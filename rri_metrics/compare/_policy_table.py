@@ -51,8 +51,8 @@ def policy_table(
 
     The best mean of a column is marked, and so is every policy that a test cannot tell from it
     (two-sided, Holm-adjusted within the column, at 5%) or that cannot be tested. The test is the
-    paired t test, or the exact sign test where the units are all 0 or 1. With `paired=False` it is
-    Welch's test, or Fisher's exact test.
+    paired t test, or the exact sign test where the units are all 0 or 1, or all at the `bounds`.
+    With `paired=False` it is Welch's test, or Fisher's exact test.
 
     Args:
         table: One row per rollout or run.

@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -26,7 +26,7 @@ from rri_metrics.compare._plots import (
 from rri_metrics.compare._resampler import looks_raw
 from rri_metrics.compare._student import holm
 from rri_metrics.compare._study import Score, Study
-from rri_metrics.compare._tidy import as_numbers
+from rri_metrics.compare._tidy import as_numbers, means_by_policy
 from rri_metrics.compare._units import against_baseline
 
 MOST_PANELS = 200
@@ -128,8 +128,7 @@ def _units(study: Study, score: Score) -> Result:
     caption = f"Each policy's mean {score.title}, with a dot for each {study.layout.unit}."
     if len(comparison.differences):
         frame, caption = comparison.differences, ""
-        if score.bounds is not None:
-            _test_like_the_table(comparison, *score.bounds)
+        _test_like_the_table(comparison, study, score)
         how = f"paired by {study.layout.unit}" if study.paired else "unpaired"
         title = f"{score.title} minus that of {study.baseline}, {how}"
         columns = [
@@ -148,11 +147,14 @@ def _units(study: Study, score: Score) -> Result:
     return Result(frame.reset_index(), table, drawing, caption, notes)
 
 
-def _test_like_the_table(comparison: Comparison, low: float, high: float) -> None:
+def _test_like_the_table(comparison: Comparison, study: Study, score: Score) -> None:
     """Give successes exact p-values, or one page could call a policy both tied and worse."""
-    shares = {name: (own - low) / (high - low) for name, own in comparison._means.items()}
-    frame, question = comparison.differences, comparison._question
-    frame["p_value"] = [against_baseline(shares, name, question, [])[1] for name in frame.index]
+    (rows, bounds), layout = score.tested, study.layout
+    units = means_by_policy(rows, score.title, [], policy=layout.policy, unit=layout.unit)
+    means = {name: own["mean"] for name, own in units.items()}
+    question = replace(comparison._question, bounds=None if bounds is None else tuple(bounds))
+    frame = comparison.differences
+    frame["p_value"] = [against_baseline(means, name, question, [])[1] for name in frame.index]
     frame["p_adjusted"] = holm(frame["p_value"].to_numpy())
 
 

@@ -47,6 +47,8 @@ class Score(NamedTuple):
     scaled: bool
     bounds: list[float] | None
     best: Hashable | None
+    # What the first table's tests were given: `final` and `bounds` before scaling.
+    tested: tuple[pd.DataFrame, Any]
 
 
 @dataclass(frozen=True)
@@ -117,6 +119,7 @@ def shown_scores(
             scaled=factor != 1,
             bounds=None if bounds is None else [factor * end for end in bounds],
             best=max(wins, key=wins.__getitem__, default=None),
+            tested=(final[layout.labels].assign(**{title: final[name]}), bounds),
         )
         shown.append(score)
     return shown

@@ -12,7 +12,6 @@ from jaxtyping import Float
 
 from rri_metrics._wording import counted, some
 from rri_metrics.compare._student import (
-    all_or_nothing,
     all_same,
     difference,
     fisher_test,
@@ -81,7 +80,7 @@ def shared_units(
 def against_baseline(
     means: Mapping[Hashable, pd.Series], name: Hashable, question: Question, notes: list[str]
 ) -> tuple[float, float]:
-    """The difference from the baseline, and its p-value: an exact one for units of 0 or 1."""
+    """The difference from the baseline, and its p-value: an exact one for success or failure."""
     if question.paired:
         base, own = shared_units(means, [question.baseline, name], question.unit, notes)
     else:
@@ -89,8 +88,11 @@ def against_baseline(
     if not len(own):
         return math.nan, math.nan
     gap = float(own.mean() - base.mean())
-    if all_or_nothing(own) and all_or_nothing(base):
-        return gap, sign_test(own - base) if question.paired else fisher_test(own, base)
+    for ends in filter(None, [(0, 1), question.bounds]):
+        if np.isin(own, ends).all() and np.isin(base, ends).all():
+            if question.paired:
+                return gap, sign_test(own - base)
+            return gap, fisher_test(1.0 * (own == ends[1]), 1.0 * (base == ends[1]))
     if not question.paired:
         return gap, welch(own, base, question.confidence)[3]
     gaps = difference(own, base)

@@ -177,6 +177,21 @@ def test_scores_of_views(tmp_path):
     assert first.p_value[0] == 1  # One win and no loss, by the sign test.
 
 
+@pytest.mark.parametrize(
+    ("table", "options", "p_value"),
+    [
+        (one_per_scene(a=[1, 1, 1], b=[0, 0, 0], c=[0.5, 0.2, 1]), {"scale": {"rri": 0.1}}, 0.25),
+        (one_per_scene(a=[1, 1, 1], b=[0, 0, 0]), {"bounds": (0, 100)}, 0.25),
+        (one_per_scene(a=[100] * 3, b=[0, 0, 0]), {"bounds": (0, 100)}, 0.25),
+        (one_per_scene(a=[100] * 3, b=[0, 0, 0]), {"bounds": (0, 100), "paired": False}, 0.1),
+    ],
+)
+def test_the_table_and_the_differences_test_alike(tmp_path, table, options, p_value):
+    write_report(table, "rri", tmp_path, baseline="b", **options)
+    assert pd.read_csv(tmp_path / "policies.csv").tied[1]
+    assert pd.read_csv(tmp_path / "differences-rri.csv").p_value[0] == pytest.approx(p_value)
+
+
 def test_a_page_without_units_or_points_says_why(tmp_path):
     rows = {"policy": ["a", "a", "b"], "step": [1, 2, 9], "x": [1, 2, np.nan]}
     page = write_report(pd.DataFrame(rows), "x", tmp_path, steps=[0])
