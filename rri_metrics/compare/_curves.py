@@ -26,7 +26,6 @@ from rri_metrics.compare._tidy import (
 _MOST_LOGGED_STEPS = 100
 _DEFAULT_POINTS = 20
 _MOST_POINTS = 10_000
-_RUN = ["task", "run"]
 
 
 def learning_curves(
@@ -65,13 +64,46 @@ def learning_curves(
     Returns:
         The columns `policy`, `task` (with `by_task`), `step`, `value`, `low` and `high`.
     """
+    resampler = Resampler(score, bootstrap, resamples, seed)
+    result = estimate_curves(
+        table,
+        score,
+        resampler,
+        step=step,
+        steps=steps,
+        statistic=statistic,
+        by_task=by_task,
+        policy=policy,
+        task=task,
+        run=run,
+    )
+    warn(resampler.notes)
+    return result
+
+
+def estimate_curves(
+    table: pd.DataFrame,
+    score: str,
+    resampler: Resampler,
+    *,
+    step: str,
+    steps: Any,
+    statistic: str,
+    by_task: bool,
+    policy: str,
+    task: str | None,
+    run: str | None,
+    part: str | None = None,
+) -> pd.DataFrame:
+    """With `part`, a run is the mean of its parts, and each of those must have a value.
+
+    The parts of a scene are its seeds: if a weak one ends, the scene must not seem to improve.
+    """
     prepare = AGGREGATES[one_of("statistic", statistic, AGGREGATES)]
     if flag("by_task", by_task) and task is None:
         raise ValueError("Expected `task` to name a column for `by_task=True`, got None.")
-    resampler = Resampler(score, bootstrap, resamples, seed)
-    rows = rows_by_policy(
-        table, score, resampler.notes, policy=policy, step=step, task=task, run=run
-    )
+    keys = {"task": task, "run": run} | ({} if part is None else {"part": part})
+    rows = rows_by_policy(table, score, resampler.notes, policy=policy, step=step, **keys)
     if all(own.empty for own in rows.values()):
         raise ValueError(f"Expected column {score!r} to hold a finite score, got none.")
     if statistic == "optimality_gap":
@@ -89,7 +121,9 @@ def learning_curves(
         cuts: dict[str, list[str]] = {"starts late": [], "is cut short": []}
         for panel, members in panels.items():
             if name in members and len(members[name]):
-                values = _on_grid(members[name], grids[panel], (task, run), cuts)
+                values = _on_grid(members[name], grids[panel], keys, cuts)
+                if part is not None:
+                    values = values.groupby(["task", "run"], observed=True).mean()
                 resampler.check_labels(name, values.index)
                 if not values.empty:
                     resampler.estimate((name, *panel), list(values), prepare, values)
@@ -105,7 +139,6 @@ def learning_curves(
     if statistic == "optimality_gap":
         result["low"] = result["low"].clip(lower=0)
     result.attrs.update(step=step, statistic=statistic)
-    warn(resampler.notes)
     return result
 
 
@@ -142,11 +175,11 @@ def _grid(steps: Any, logged: Float[np.ndarray, " steps"]) -> Float[np.ndarray, 
 def _on_grid(
     rows: pd.DataFrame,
     grid: Float[np.ndarray, " points"],
-    columns: tuple[str | None, str | None],
+    keys: dict[str, str | None],
     cuts: dict[str, list[str]],
 ) -> pd.DataFrame:
     """A row per run and a column per point. The runs that cost points are added to `cuts`."""
-    by_run = rows.groupby(_RUN, observed=True)["step"]
+    by_run = rows.groupby(list(keys), observed=True)["step"]
     begins, ends = by_run.min(), by_run.max()
     start = int(grid.searchsorted(begins.max()))
     # The first point has no step before it, so it may lie as far past a run as the next one does.
@@ -154,10 +187,10 @@ def _on_grid(
     stop = int(previous.searchsorted(ends.min(), "right"))
     # It is common for a run to lack only the evaluation before training.
     if start > 1 or start >= stop > 0:
-        latest = run_name(columns, begins.idxmax())
+        latest = run_name(keys.values(), begins.idxmax())
         cuts["starts late"].append(f"{latest} begins at step {begins.max():,.12g}")
     if stop < len(grid):
-        shortest = run_name(columns, ends.idxmin())
+        shortest = run_name(keys.values(), ends.idxmin())
         cuts["is cut short"].append(f"{shortest} ends at step {ends.min():,.12g}")
 
     # One more column takes the rows past the grid.

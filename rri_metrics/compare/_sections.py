@@ -1,4 +1,4 @@
-"""The results that a report shows, each from the public function that a user would call."""
+"""The results that a report shows, each from the code that a user would call."""
 
 import warnings
 from collections.abc import Callable, Iterator
@@ -15,7 +15,7 @@ from rri_metrics.compare._aggregate import (
     probability_of_improvement,
 )
 from rri_metrics.compare._comparison import Comparison, compare_policies
-from rri_metrics.compare._curves import learning_curves
+from rri_metrics.compare._curves import estimate_curves
 from rri_metrics.compare._plots import (
     as_label,
     plot_learning_curves,
@@ -23,10 +23,10 @@ from rri_metrics.compare._plots import (
     plot_probability_of_improvement,
     statistic_name,
 )
-from rri_metrics.compare._resampler import looks_raw
+from rri_metrics.compare._resampler import Resampler, looks_raw
 from rri_metrics.compare._student import holm
 from rri_metrics.compare._study import Score, Study
-from rri_metrics.compare._tidy import as_numbers, means_by_policy
+from rri_metrics.compare._tidy import as_numbers, means_by_policy, warn
 from rri_metrics.compare._units import against_baseline
 
 MOST_PANELS = 200
@@ -159,7 +159,7 @@ def _test_like_the_table(comparison: Comparison, study: Study, score: Score) -> 
 
 
 def _curves(study: Study, score: Score) -> Result:
-    result = _learning_curves(study, score, **study.resampling)
+    result = _learning_curves(study, score, study.resampling["resamples"])
     caption = f"The {statistic_name(study.statistic)} of {score.title}, with its 95% band."
     drawing = _figures.lines(plot_learning_curves, result, caption) if len(result) else None
     return Result(result, None, drawing, caption)
@@ -170,27 +170,33 @@ def _curves_by_task(study: Study, score: Score) -> Result:
         note = f"A report draws at most {MOST_PANELS} tasks, and there are {study.layout.tasks:,}."
         return Result(pd.DataFrame(), notes=[note])
     resamples = min(study.resampling["resamples"], PANEL_RESAMPLES)
-    options = {**study.resampling, "resamples": resamples}
-    result = _learning_curves(study, score, by_task=True, **options)
+    result = _learning_curves(study, score, resamples, by_task=True)
     statistic = statistic_name(study.statistic)
     caption = f"The {statistic} of {score.title} against {study.layout.step}, with its 95% band."
     caption += " A wide band runs off its panel."
     return Result(result, None, _figures.curves_by_task(result) if len(result) else None, caption)
 
 
-def _learning_curves(study: Study, score: Score, **options: Any) -> pd.DataFrame:
-    assert study.layout.step is not None
-    result = learning_curves(
+def _learning_curves(
+    study: Study, score: Score, resamples: int, *, by_task: bool = False
+) -> pd.DataFrame:
+    layout, options = study.layout, study.resampling
+    assert layout.step is not None
+    resampler = Resampler(score.title, options["bootstrap"], resamples, options["seed"])
+    result = estimate_curves(
         score.logged,
         score.title,
-        step=study.layout.step,
+        resampler,
+        step=layout.step,
         steps=study.steps,
         statistic=study.statistic,
-        policy=study.layout.policy,
-        task=study.layout.task,
-        run=study.layout.curve_run,
-        **options,
+        by_task=by_task,
+        policy=layout.policy,
+        task=layout.task,
+        run=layout.curve_run,
+        part=layout.curve_part,
     )
+    warn(resampler.notes)
     # A policy that never logged this score keeps its place, so that the others keep their colours.
     result.attrs["policies"] = list(map(str, study.policies))
     return _within_bounds(result, score, study.statistic)

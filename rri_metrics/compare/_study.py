@@ -35,6 +35,11 @@ class Layout(NamedTuple):
         """What a curve's band is over. With one task, that is what the table's interval is over."""
         return self.run if self.tasks > 1 or self.unit == self.task else self.unit
 
+    @property
+    def curve_part(self) -> str | None:
+        """The runs, if a curve averages them within each unit."""
+        return None if self.run == self.curve_run else self.run
+
 
 class Score(NamedTuple):
     """One score as it is shown: scaled, and in a column named by its title."""

@@ -192,6 +192,20 @@ def test_the_table_and_the_differences_test_alike(tmp_path, table, options, p_va
     assert pd.read_csv(tmp_path / "differences-rri.csv").p_value[0] == pytest.approx(p_value)
 
 
+def test_a_curve_over_scenes_does_not_rise_when_a_weak_seed_ends(tmp_path):
+    rows = [
+        ("a", scene, seed, step, seed + scene)
+        for scene in range(3)
+        for seed, end in enumerate([3, 8, 8])
+        for step in range(1, end + 1)
+    ]
+    table = pd.DataFrame(rows, columns=["policy", "scene", "seed", "step", "x"])
+    page = write_report(table, "x", tmp_path, resamples=50)
+    assert pd.read_csv(tmp_path / "curves-x.csv").value.tolist() == pytest.approx([2] * 4)
+    assert "seed '0' ends at step 3" in part(page, "curves-x")
+    assert "each scene is drawn as one run" in page.read_text()
+
+
 def test_a_page_without_units_or_points_says_why(tmp_path):
     rows = {"policy": ["a", "a", "b"], "step": [1, 2, 9], "x": [1, 2, np.nan]}
     page = write_report(pd.DataFrame(rows), "x", tmp_path, steps=[0])
