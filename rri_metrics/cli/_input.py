@@ -26,7 +26,7 @@ class Input:
 
     def __init__(self, options: dict[str, Any]) -> None:
         self.files = find_files(options.pop("files"))
-        self.notes: list[str] = []
+        self.notes: list[str] = []  # for a report, whose reader has not typed the command
         self._named = {role: options.pop(role) for role in _DEFAULTS if role in options}
         self._names = _DEFAULTS | self._named
         self._wide = Pattern(options.pop("wide")) if "wide" in options else None
@@ -121,6 +121,9 @@ class Input:
                 f"{path}: expected one row per task, got more for {some(list(twice))}."
             )
         bounds = {task: ends for task, *ends in rows.to_numpy()}
+        self.notes.append(
+            f"Each task's scores are normalised: its bounds in {path} become 0 and 1."
+        )
         return normalize_scores(table, scores[0], bounds, task=self.found(table)["task"])
 
     def _warn(self, text: str) -> None:

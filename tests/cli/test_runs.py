@@ -205,6 +205,13 @@ def test_report(rows, run):
     expected = rows.groupby(["policy", "seed"]).tail(2).groupby("policy")["r"].mean()
     assert pd.read_csv("o/policies.csv")["mean"].tolist() == pytest.approx(expected.tolist())
 
+    assert "are normalised" not in page
+    Path("one.csv").write_text("policy,task,r\na,x,1\na,y,2")
+    Path("bounds.csv").write_text("task,low,high\nx,0,2\ny,0,8")
+    run("report", "one.csv", "--score", "r", "--out", "o", "--normalize", "bounds.csv")
+    assert pd.read_csv("o/policies.csv")["mean"].tolist() == [0.375]
+    assert "its bounds in bounds.csv become 0 and 1" in Path("o/index.html").read_text("utf-8")
+
     Path("o/index.html").write_text("mine")
     assert "index.html" in run(*command.split(), status=2).err
     assert (
