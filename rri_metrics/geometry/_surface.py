@@ -98,7 +98,7 @@ class ReferenceSurface(Reference):
         """
         box = self._box(low, high)
         triangles = clip(self._triangles, *box)
-        if not areas(triangles).any():
+        if not (has_area := areas(triangles) > 0).any():
             raise ValueError(
                 f"Expected some area of the surface in the box, got none in {span(*box)}."
             )
@@ -108,8 +108,9 @@ class ReferenceSurface(Reference):
             samples=self._sample_count,
             seed=self._seed,
             squared=self._squared,
-            completeness="per_face" if self._faces else "area",
         )
+        if self._faces:  # A face that only touches a wall leaves pieces without area.
+            part._faces = FaceSearch(triangles[has_area] - part._centre)
         (part._low, part._high), part._scene = box, self._scene
         for cameras in self._rigs:
             part = part.visible_from(cameras)

@@ -57,6 +57,16 @@ def test_faces_and_area_rank_views_differently_and_share_coverage():
     assert faces.fscore(views[1], 0.2) == area.fscore(views[1], 0.2)
 
 
+def test_a_face_that_only_touches_a_crop_does_not_count():
+    vertices, faces = uneven_square(cells=4)
+    wall, point = 0.5**4, [[0, 0, 0.01]]
+    within = faces[(vertices[faces] <= wall).all(axis=(1, 2))]
+    expected = ReferenceSurface(vertices, within, completeness="per_face").error(point)
+    part = ReferenceSurface(vertices, faces, completeness="per_face").crop([0] * 3, [wall] * 3)
+    assert len(part.distances(point).to_points) == len(within) == 8
+    assert part.error(point).completeness == pytest.approx(expected.completeness.item())
+
+
 def test_a_crop_keeps_the_definition():
     half = ReferenceSurface(*SQUARE, completeness="per_face").crop([0, 0, 0], [0.5, 1, 1])
     assert half.distances([[0.5, 0.5, 1]]).to_points.tolist() == pytest.approx([1, 1, 1], abs=0.07)
