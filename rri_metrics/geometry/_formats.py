@@ -62,9 +62,17 @@ def _off(data: bytes) -> bytes:
     if not found:
         raise ValueError("it does not start with `OFF` and the numbers of vertices and faces.")
     vertices, faces = map(int, found.groups())
-    blocks = [(vertices, [False] * 3), (faces, [True])]
-    rows = _declared_rows(text[found.end() :].splitlines(), blocks)
-    return f"OFF\n{vertices} {faces} 0\n".encode() + rows
+    rows = text[found.end() :].splitlines()
+    _declared_rows(rows, [(vertices, [False] * 3), (faces, [True])])
+    # trimesh fails on a pentagon among other polygons.
+    triangles = [
+        f"3 {corners[0]} {corners[i - 1]} {corners[i]}"
+        for count, *corners in map(str.split, rows[vertices:])
+        for i in range(2, int(count))
+    ]
+    return "\n".join(
+        ["OFF", f"{vertices} {len(triangles)} 0", *rows[:vertices], *triangles]
+    ).encode()
 
 
 def _declared_rows(rows: list[str], blocks: list[tuple[int, list[bool]]]) -> bytes:

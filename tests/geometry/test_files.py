@@ -140,6 +140,12 @@ def test_a_pentagon_is_three_triangles(save, write):
     assert corners(mesh) == corners((VERTICES, [[0, 1, 2], [0, 2, 3], [0, 3, 4]]))
 
 
+@pytest.mark.parametrize("write", [ascii_ply, off, obj])
+def test_a_pentagon_among_other_polygons(save, write):
+    mesh = read_mesh(save(f"a.{write.__name__[-3:]}", write(faces=[*POLYGONS, range(5)])))
+    assert corners(mesh) == corners((VERTICES, [*FACES, [0, 1, 2], [0, 2, 3], [0, 3, 4]]))
+
+
 def test_obj_with_materials_and_indices_that_count_back(save):
     text = "mtllib gone.mtl\nvt 0 0\nvn 0 0 1\n" + "".join(
         f"usemtl m{i} # from C:\\\n{rows('v {0} 1 0 0', triangle)}f -3/1/1 -2/1/1 \\\n-1/1/1\n"
