@@ -6,11 +6,13 @@ Each function takes the bytes of one format and returns bytes with the same geom
 
 import json
 import re
+import struct
 from collections.abc import Callable
 from itertools import islice
 
 # trimesh reads such geometry as zeros, or without its scale.
 PACKED_GLB = {"KHR_draco_mesh_compression", "EXT_meshopt_compression", "KHR_mesh_quantization"}
+TRIANGLE_FAN = 6  # the mode of a GLB primitive that trimesh silently skips
 
 
 def lines_of(data: bytes) -> list[str]:
@@ -138,7 +140,17 @@ def _glb(data: bytes) -> bytes:
     for buffer in header.get("buffers", ()):
         if not buffer.get("uri", "data:").startswith("data:"):
             raise ValueError(f"its data is in another file, {buffer['uri']!r}; save it as one.")
-    return data
+    for mesh in header.get("meshes", ()):
+        if any(primitive.get("mode") == TRIANGLE_FAN for primitive in mesh["primitives"]):
+            raise ValueError("it holds triangle fans; save it with plain triangles.")
+    # trimesh loses the transform of a camera's node, and in older versions of one named "world".
+    for node in header.get("nodes", ()):
+        node.pop("camera", None)
+        node.pop("name", None)
+    text, rest = json.dumps(header).encode(), data[20 + json_size : size]
+    text += b" " * (-len(text) % 4)
+    sizes = struct.pack("<II", 20 + len(text) + len(rest), len(text))
+    return data[:8] + sizes + data[16:20] + text + rest
 
 
 def _check_count(found: int, declared: int, what: str) -> None:

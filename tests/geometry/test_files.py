@@ -170,6 +170,14 @@ def test_scene_transforms_apply_to_each_instance(save):
     np.testing.assert_allclose(found, expected, rtol=0, atol=1e-9)
 
 
+@pytest.mark.parametrize("role", [{"name": "world"}, {"camera": 0}], ids=["world", "camera"])
+def test_any_node_passes_on_its_transform(save, role):
+    nodes = [{"children": [1], "scale": [2, 2, 2], **role}, {"mesh": 0}]
+    cameras = [{"type": "perspective", "perspective": {"yfov": 1, "znear": 1, "aspectRatio": 1}}]
+    mesh = read_mesh(save("a.glb", glb(nodes, cameras=cameras)))
+    assert corners(mesh) == corners((2 * VERTICES, FACES))
+
+
 CLOUDS = {
     "a.xyz": rows("{0}", VERTICES),
     "colours.xyz": "//X Y Z R G B\n" + rows("{0} 255 nan 0", VERTICES),
@@ -226,6 +234,15 @@ def test_empty_and_foreign_files_are_refused(save, kind, content):
         ("a.stl", binary_stl() + bytes(2), "header declares 234"),
         ("a.glb", glb(extensionsRequired=["KHR_draco_mesh_compression"]), "uncompressed"),
         ("a.glb", glb(buffers=[{"uri": "a.bin", "byteLength": 108}]), "another file"),
+        (
+            "a.glb",
+            glb(
+                meshes=[
+                    {"primitives": [{"attributes": {"POSITION": 0}, "mode": m} for m in (4, 6)]}
+                ]
+            ),
+            "triangle fans",
+        ),
     ],
     ids=lambda value: value if isinstance(value, str) and len(value) < 30 else "",
 )
