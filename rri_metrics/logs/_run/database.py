@@ -51,6 +51,7 @@ class Database:
         self._connection: sqlite3.Connection | None = None
         self._cursors: weakref.WeakSet[sqlite3.Cursor] = weakref.WeakSet()
         self._is_snapshot = False
+        self._opened: list[int] = []  # `_inodes()` as the connection found them
         # What series remember between transactions. A rollback empties it.
         self.memo: dict[Any, Any] = {}
         if read_only and self.path is None:
@@ -88,6 +89,8 @@ class Database:
             result = job()
             if write:
                 self.execute(_INDEX)
+            if len(self._opened) < 2:  # SQLite opens the log with its first read
+                self._opened = self._inodes()
             self.execute("COMMIT")
         except BaseException as error:
             # Ctrl-C may also come just after COMMIT, and a COMMIT that fails may have rolled back.
@@ -131,9 +134,10 @@ class Database:
         return self._connection
 
     def _begin(self, write: bool) -> None:
-        if self._is_snapshot:
+        if self._is_snapshot or self._has_lost_its_log():
             self.close()  # it would never notice a writer who has come since
         if self._connection is None:
+            self._opened = []
             self._connection = self._connect()
             # A commit survives the process at once, and a power cut after the next checkpoint.
             self.execute("PRAGMA synchronous = NORMAL")
@@ -148,6 +152,23 @@ class Database:
             for cursor in list(self._cursors):
                 cursor.close()
             self._connection.rollback()
+
+    def _has_lost_its_log(self) -> bool:
+        """Whether the file is in its place, but the log that this connection uses is deleted.
+
+        A process loses its locks when it closes any handle on the file, as after copying it.
+        Another one then takes itself for the last, and deletes the log as it closes.
+        """
+        now = self._inodes()
+        return len(self._opened) == 2 and now != self._opened and now[:1] == self._opened[:1]
+
+    def _inodes(self) -> list[int]:
+        """Those of the file and then of its log, as far as they exist."""
+        inodes = []
+        with suppress(OSError):
+            for suffix in ("", "-wal") if self.path is not None else ():
+                inodes.append(os.stat(f"{self.path}{suffix}").st_ino)
+        return inodes
 
     def _log_size(self) -> int | None:
         """The bytes in the write-ahead log beside the file; None if there is no log."""

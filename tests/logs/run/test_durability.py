@@ -219,6 +219,43 @@ def test_a_forked_child_writes_on_its_own(path):
         assert (values(run, 0), values(run, 1)) == ([1.0], [2.0, 3.0])
 
 
+def log_and_close(pipe, path, value):
+    with RLRun(path) as run:
+        run.log_env_steps("x", value, env=1, rl_step=0)
+    pipe.send(None)
+
+
+def read_all(pipe, path):
+    with RLRun(path, read_only=True) as run:
+        pipe.send(values(run))
+
+
+@pytest.mark.parametrize("read_only", [False, True])
+def test_a_process_that_copied_its_open_run_stays_in_step_with_others(path, read_only):
+    RLRun(path).close()
+    with RLRun(path, read_only=read_only) as run:
+        for value in 1.0, 2.0:
+            shutil.copy(path, path.with_name("backup.db"))  # which drops SQLite's lock
+            with started(log_and_close, path, value) as receive:
+                receive()
+            assert values(run, 1)[-1] == value
+        if not read_only:
+            run.log_env_steps("x", 3.0, env=0, rl_step=0)
+            run.flush()
+            with started(read_all, path) as receive:
+                assert receive() == [3.0]
+
+
+def test_an_open_run_follows_its_folder(tmp_path):
+    with RLRun(tmp_path / "new/run.db") as run:
+        run.log_env_steps("x", 1.0, env=0, rl_step=0)
+        run.flush()
+        (tmp_path / "new").rename(tmp_path / "old")
+        with RLRun(tmp_path / "new/run.db"):
+            run.log_env_steps("x", 2.0, env=0, rl_step=0)
+            assert values(run) == [1.0, 2.0]
+
+
 def test_two_writers_of_one_series_merge_or_are_told(path):
     options = {"env": 0, "rl_step": 0, "ordered": False}
     with RLRun(path) as first, RLRun(path) as second:
