@@ -14,6 +14,7 @@ from rri_metrics._options import distinct_names
 __all__ = ["EpochMetrics"]
 
 _KEY = "rri_metrics.EpochMetrics"  # in Lightning's checkpoint: by name, a `state_dict` per rank
+_STAGES: dict[Any, list[str]] = {"fit": ["train", "val"], "validate": ["val"], "test": ["test"]}
 
 
 class EpochMetrics(Callback):
@@ -40,6 +41,7 @@ class EpochMetrics(Callback):
             for stage, names in {"train": train, "val": val, "test": test}.items()
         }
         self._resumed_epoch: int | None = None
+        self._just_resumed = False  # and no training batch has run since
 
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         validated = {id(metric) for metric in self._metrics(pl_module, "val", "test").values()}
@@ -49,21 +51,32 @@ class EpochMetrics(Callback):
                     f"Expected `{name}` to serve training alone, because validation runs in the "
                     "middle of its epoch; make a second metric with `clone()`."
                 )
+        # A call that ended in an error or Ctrl-C has left a part of its epoch behind.
+        self._reset(pl_module, *_STAGES.get(stage, ()))
+        self._just_resumed = False
 
     def on_train_epoch_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         # After a checkpoint of an epoch's last step, Lightning goes on without ending that epoch.
         if self._resumed_epoch not in (None, trainer.current_epoch):
-            for metric in self._metrics(pl_module, *self._names).values():
-                metric.reset()
+            self._reset(pl_module, *self._names)
         self._resumed_epoch = None
 
     def on_train_batch_start(self, trainer: Trainer, pl_module: LightningModule, *_: Any) -> None:
         self.on_train_epoch_start(trainer, pl_module)  # which a resumed run may skip
+        if self._just_resumed:  # Lightning has abandoned a validation that was under way
+            self._reset(pl_module, "val")
+        self._just_resumed = False
 
     def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self._log(pl_module, "train")
 
     def on_validation_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        if self._just_resumed and self._names["val"] and not trainer.sanity_checking:
+            warnings.warn(
+                "The checkpoint is from the middle of a validation. Lightning starts its loader "
+                "over, so these `val/` values may count some batches twice and miss others.",
+                stacklevel=2,
+            )
         self._log(pl_module, "val")
 
     def on_test_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
@@ -82,8 +95,10 @@ class EpochMetrics(Callback):
         self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]
     ) -> None:
         if trainer.state.fn != "fit":  # an evaluation of the weights starts from nothing
+            # `BatchSizeFinder` also gets here, after trials that no callback saw.
+            self._reset(pl_module, *_STAGES.get(trainer.state.fn, ()))
             return
-        self._resumed_epoch = checkpoint.get("epoch")
+        self._resumed_epoch, self._just_resumed = checkpoint.get("epoch"), True
         for name, metric in self._metrics(pl_module, *self._names).items():
             states = checkpoint.get(_KEY, {}).get(name, [])
             if len(states) == trainer.world_size:
@@ -117,7 +132,10 @@ class EpochMetrics(Callback):
                     )
                 logged[f"{stage}/{key}"] = value.float()
         module.log_dict(logged)
-        for metric in metrics.values():
+        self._reset(module, stage)
+
+    def _reset(self, module: LightningModule, *stages: str) -> None:
+        for metric in self._metrics(module, *stages).values():
             metric.reset()
 
 

@@ -6,7 +6,12 @@ from torch.utils.data import DataLoader
 
 lightning = pytest.importorskip("lightning")
 
-from lightning.pytorch.callbacks import EarlyStopping, ModelCheckpoint
+from lightning.pytorch.callbacks import (
+    BatchSizeFinder,
+    EarlyStopping,
+    LambdaCallback,
+    ModelCheckpoint,
+)
 from torchmetrics import SumMetric
 
 from rri_metrics import Distribution, ScalarMetrics
@@ -107,6 +112,47 @@ def test_resuming_from_an_epochs_last_step_keeps_the_epochs_apart(tmp_path):
     trainer = make_trainer(tmp_path, max_epochs=2)
     trainer.fit(make_module(), ckpt_path=tmp_path / "step=2.ckpt")
     assert (logged(trainer, "train")["epoch"], logged(trainer, "train")["count"]) == (1, 600)
+
+
+@pytest.mark.parametrize("call", ["fit", "validate", "test"])
+def test_a_call_after_an_interrupted_one_starts_from_nothing(tmp_path, call):
+    def fail(*_):
+        raise MemoryError
+
+    module, options = make_module(), {"max_epochs": 1, "num_sanity_val_steps": 0}
+    failing = LambdaCallback(on_validation_batch_end=fail, on_test_batch_end=fail)
+    with pytest.raises(MemoryError):
+        getattr(make_trainer(tmp_path, failing, **options), call)(module)
+    getattr(trainer := make_trainer(tmp_path, **options), call)(module)
+    assert logged(trainer, "test" if call == "test" else "val") == pytest.approx(EXPECTED)
+    assert call != "fit" or logged(trainer, "train")["count"] == 600
+
+
+def test_the_trials_of_a_batch_size_finder_do_not_count(tmp_path):
+    module, finder = make_module(), BatchSizeFinder(steps_per_trial=1, max_trials=1)
+    module.batch_size = 2
+    (trainer := make_trainer(tmp_path, finder)).validate(module, verbose=False)
+    assert logged(trainer, "val") == pytest.approx(EXPECTED)
+
+
+def test_a_validation_that_a_resume_abandons_stays_out_of_the_next(tmp_path):
+    def save(trainer, module, output, batch, index):
+        if index == 2 and trainer.global_step == 1:
+            trainer.save_checkpoint(tmp_path / "preempted.ckpt")
+
+    saving, options = LambdaCallback(on_validation_batch_end=save), {"val_check_interval": 1}
+    make_trainer(tmp_path, saving, max_epochs=1, **options).fit(make_module())
+    trainer = make_trainer(tmp_path, max_epochs=1, **options)
+    trainer.fit(make_module(), ckpt_path=tmp_path / "preempted.ckpt")
+    assert logged(trainer, "val") == pytest.approx(EXPECTED)
+
+
+def test_a_validation_that_a_resume_goes_on_with_warns(tmp_path):
+    module, path = make_module(), tmp_path / "preempted.ckpt"
+    module.validation_step = lambda batch: module.trainer.save_checkpoint(path)
+    make_trainer(tmp_path, max_epochs=1).fit(module)
+    with pytest.warns(UserWarning, match="middle of a validation"):
+        make_trainer(tmp_path, max_epochs=2).fit(make_module(), ckpt_path=path)
 
 
 def test_mistakes_are_named(tmp_path):
