@@ -1,5 +1,6 @@
 """Episode metrics as a callback of Stable-Baselines3."""
 
+import warnings
 from typing import Any
 
 import numpy as np
@@ -36,13 +37,14 @@ class EpisodeCallback(BaseCallback):
 
     def _on_training_start(self) -> None:
         envs, afresh = self.training_env.num_envs, self.num_timesteps == 0
-        self._written = self._started = self.num_timesteps
+        self._written = self.num_timesteps
         if afresh or not hasattr(self, "metrics") or self.metrics.num_envs != envs:
             self.metrics = EpisodeMetrics(envs, autoreset="same_step", **self._options)
             self._unseen = UnseenExtras(self.metrics.extras or ())
         if self.model._last_obs is not self._left_at:  # the environments were reset or stepped
             self.metrics.restart()
             self._maybe_joined_late = np.full(envs, not afresh)
+            self._steps = np.zeros(envs, int)  # that we saw of each running episode
 
     def _on_step(self) -> bool:
         infos, ended = self.locals["infos"], np.asarray(self.locals["dones"], bool)
@@ -59,12 +61,21 @@ class EpisodeCallback(BaseCallback):
         return True
 
     def _seen_in_part(self, infos: Any, ended: np.ndarray) -> np.ndarray:
-        """When a model goes on learning, only `Monitor` knows whether we saw an episode start."""
-        partial: np.ndarray = ended & self._maybe_joined_late
-        self._maybe_joined_late &= ~ended
-        steps = (self.num_timesteps - self._started) // len(ended)
-        for env in partial.nonzero()[0]:
-            partial[env] = infos[env].get("episode", {}).get("l") != steps
+        """Only `Monitor` knows whether we saw an episode start, and no reset by others since."""
+        partial = np.zeros_like(ended)
+        self._steps += 1
+        for env in ended.nonzero()[0]:
+            length = infos[env].get("episode", {}).get("l")
+            if self._maybe_joined_late[env]:
+                partial[env] = length != self._steps[env]
+            elif length is not None and length < self._steps[env]:  # longer may be skipped frames
+                partial[env] = True
+                warnings.warn(
+                    "The training environments were reset within an episode, so the means may be "
+                    "off. Give an evaluation environments of its own.",
+                    stacklevel=2,
+                )
+        self._maybe_joined_late[ended], self._steps[ended] = False, 0
         return partial
 
     def _on_rollout_end(self) -> None:

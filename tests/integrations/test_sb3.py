@@ -4,7 +4,9 @@ import pytest
 sb3 = pytest.importorskip("stable_baselines3")
 
 import gymnasium as gym
+from stable_baselines3.common.callbacks import ConvertCallback
 from stable_baselines3.common.env_util import make_vec_env
+from stable_baselines3.common.evaluation import evaluate_policy
 from stable_baselines3.common.vec_env import VecNormalize
 
 from rri_metrics.integrations.sb3 import EpisodeCallback
@@ -72,3 +74,23 @@ def test_learning_on_counts_only_whole_episodes(model, how):
     result = callback.metrics.compute()
     assert result["episodes"] == len(expected)
     assert [result["return"], result["length"]] == pytest.approx(np.mean(expected, 0), abs=1e-5)
+
+
+def test_short_learns_of_a_resumed_model_count_its_first_episodes(model):
+    model.learn(60)
+    model.set_env(VecNormalize(make_vec_env(Succeeding, 3, seed=1)))
+    callback, stop = EpisodeCallback(), ConvertCallback(lambda *_: False)
+    for _ in range(15):  # a step each
+        model.learn(3, callback=[callback, stop], reset_num_timesteps=False)
+    assert callback.metrics.compute()["episodes"] == sum(map(len, monitored(model))) >= 3
+
+
+def test_an_evaluation_on_the_training_environments_joins_no_episodes():
+    envs, callback = make_vec_env("Pendulum-v1", seed=0), EpisodeCallback()
+    with unchecked(), pytest.warns(UserWarning, match="environments of its own"):
+        model = sb3.A2C("MlpPolicy", envs, n_steps=100, seed=0, device="cpu")
+        model.learn(100, callback=callback)
+        evaluate_policy(model, envs, n_eval_episodes=1)
+        model.learn(400, callback=callback, reset_num_timesteps=False)
+    result = callback.metrics.compute()
+    assert (result["return"], result["length"]) == pytest.approx(monitored(model)[0][-1])
