@@ -59,6 +59,9 @@ def opened(path: str, query: Query, feedback: Feedback) -> Iterator[Contents]:
 
 
 def _open(path: str, query: Query, feedback: Feedback) -> Contents:
+    # A live run may be this process's own, and closing a handle on it would drop SQLite's locks.
+    if os.path.exists(f"{os.path.realpath(path)}-wal"):
+        return read_run(path, query)
     with open(path, "rb") as file:
         start = file.peek(64)[:64]
         # These two are read from their place on the disk.

@@ -18,6 +18,7 @@ import numpy as np
 import pytest
 import torch
 
+from rri_metrics.compare import read_results
 from rri_metrics.logs import RLRun, load, log, save, spool
 from rri_metrics.logs._run import database
 from tests.support import STORED, forkserver, raises, unchecked
@@ -244,6 +245,16 @@ def test_a_process_that_copied_its_open_run_stays_in_step_with_others(path, read
             run.flush()
             with started(read_all, path) as receive:
                 assert receive() == [3.0]
+
+
+def test_reading_the_results_of_ones_own_open_run_keeps_its_lock(path):
+    with RLRun(path) as run:
+        run.write({"loss": 0.5}, step=1)
+        run.flush()
+        assert read_results(path, "loss")["loss"].tolist() == [0.5]
+        with started(log_and_close, path, 1.0) as receive:
+            receive()
+        assert path.with_name(f"{path.name}-wal").exists()
 
 
 def test_an_open_run_follows_its_folder(tmp_path):
