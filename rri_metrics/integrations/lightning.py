@@ -117,7 +117,10 @@ class EpochMetrics(Callback):
             metrics[name] = dict(module.named_modules(remove_duplicate=False)).get(name)
             if not hasattr(metrics[name], "compute"):
                 known = [own for own, x in module.named_modules() if hasattr(x, "compute")]
-                raise ValueError(f"Expected one of the module's metrics {known}, got {name!r}.")
+                raise ValueError(
+                    f"Expected one of the metrics that the module's `__init__` makes, {known}, "
+                    f"got {name!r}."
+                )
         return metrics
 
     def _log(self, module: LightningModule, stage: str) -> None:
