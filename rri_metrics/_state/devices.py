@@ -35,6 +35,7 @@ class Streams:
             self.admit([home], home)
         for device in {stream.device for stream in tuple(self.seen)}:
             current = torch.cuda.current_stream(device)
+            self.seen.add(current)
             others = [x for x in tuple(self.seen) if x.device == device and x != current]
             for other in others:
                 current.wait_stream(other)

@@ -120,11 +120,15 @@ class MetricStore:
         """Queue batches, all or none."""
         self._change(lambda now: self._extended(now, now.local, entries))
 
-    def advance(self, step: Callable[[Any, Any], tuple[Any, Sequence[Any]]], given: Any) -> None:
+    def advance(
+        self,
+        step: Callable[[Any, Any], tuple[Any, Sequence[Any]]],
+        given: Any,
+        reads_tensors: bool = True,
+    ) -> None:
         """Commit `step(local, given)`: the next `local`, and entries. It may run twice."""
-        if self._streams.seen:
-            self._streams.meet(self.now.home)
-        self._change(lambda now: self._extended(now, *step(now.local, given)))
+        change = self._change_in_order if self._streams.seen and reads_tensors else self._change
+        change(lambda now: self._extended(now, *step(now.local, given)))
 
     def _extended(self, now: Snapshot, local: Any, entries: Sequence[Any]) -> Snapshot:
         held, _, waiting, synced, empty, home = now
@@ -203,23 +207,32 @@ class MetricStore:
         """Drop all data and any sync, and go on from the `held` and `local` that `step` gives."""
 
         def restarted(now: Snapshot) -> Snapshot:
-            self._streams.meet(now.home)
             held, local = step(now)
-            self._streams.meet(now.home)
             now.queue.closed()
             return Snapshot(held, local, BatchQueue(), None, now.empty, now.home)
 
-        self._change(restarted)
+        self._change_in_order(restarted)
 
     def replace_local(self, step: Callable[[Any], Any]) -> None:
         """Commit `step(local)`, also while synced. It may run twice."""
-        self._streams.meet(self.now.home)
-        self._change(lambda now: now._replace(local=step(now.local)))
+        self._change_in_order(lambda now: now._replace(local=step(now.local)))
 
     @eager
     def rewrite(self, step: Callable[[Snapshot], Snapshot]) -> None:
         """Commit what `step` makes of the contents with an empty queue. It may run twice."""
-        self._change(lambda now: step(self._folded(now)))
+        self._change_in_order(lambda now: step(self._folded(now)))
+
+    def _change_in_order(self, step: Callable[[Snapshot], Snapshot]) -> None:
+        """For a step that reads, and then drops, tensors that another CUDA stream may have made."""
+
+        def ordered(now: Snapshot) -> Snapshot:
+            self._streams.meet(now.home)
+            new = step(now)
+            if len(self._streams.seen) > 1:
+                self._streams.meet(now.home)
+            return new
+
+        self._change(ordered)
 
     def _change(self, step: Callable[[Snapshot], Snapshot]) -> None:
         with self._lock:

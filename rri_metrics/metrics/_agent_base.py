@@ -227,7 +227,10 @@ class BaseMetrics(MergeableMetric[Tracked]):
     def _add(self, entries: list[Any]) -> None:
         """Queue entries whose labels start with a key and a kind, and register their names."""
         wanted = [(entry.label[0][0], entry.label[1]) for entry in entries]
-        self._store.advance(lambda names, new: (names.plus(new), entries), wanted)
+        # A number may be logged during a graph capture, where no stream may wait for another.
+        self._store.advance(
+            lambda names, new: (names.plus(new), entries), wanted, reads_tensors=False
+        )
 
     def _names(self) -> Names:
         if self._shown is None and not self._is_synced:
