@@ -121,6 +121,14 @@ class Numbers:
         return whole.replace(grouping, "") + mark + rest
 
 
+def is_score(cell: str) -> bool:
+    try:
+        _number(cell.replace(",", "."))
+    except ValueError:
+        return False
+    return True
+
+
 def _number(text: str) -> float:
     if "_" in text:  # Python reads 1_0 as 10.
         raise ValueError(text)

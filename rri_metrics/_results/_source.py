@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
-from rri_metrics._results._cells import BadFile, trim
+from rri_metrics._results._cells import BadFile, is_score, trim
 from rri_metrics._wording import some
 
 HEADER_LINES = 100
@@ -48,7 +48,12 @@ def resemblance(cells: Sequence[str], names: Sequence[str]) -> tuple[int, int]:
     """How much a row looks like the header: by the `names` in it, then by its cells with words."""
     found = len(set(map(gist, cells)) & set(map(gist, names)))
     is_whole = found == len(names) > 1
-    return found, 0 if is_whole else sum(any(map(str.isalpha, cell)) for cell in cells)
+    return found, 0 if is_whole else sum(map(_has_words, cells))
+
+
+def _has_words(cell: str) -> bool:
+    """Scores such as 1e-05 and NaN have letters too, and must not outdo a header of numbers."""
+    return any(map(str.isalpha, cell)) and not is_score(cell)
 
 
 def find_column(header: Sequence[str], name: str, line: int | None = None, hint: str = "") -> int:

@@ -75,6 +75,12 @@ def test_a_wide_table_with_nothing_else(write):
         assert rows("a.csv", "r", wide="{policy}") == [["slow", 1.5], ["fast", 4.5]]
 
 
+@pytest.mark.parametrize(("cell", "value"), [("1e-05", 1e-5), ("inf", np.inf), ("True", 1)])
+def test_a_score_with_letters_is_not_taken_for_a_header_of_numbers(write, cell, value):
+    write("a.csv", f",0,1\n0,0.5,{cell}\n1,2,3\n")
+    assert rows("a.csv", "r", wide="{seed}") == [["0", 0.5], ["0", 2], ["1", value], ["1", 3]]
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [
