@@ -126,7 +126,7 @@ def _open_text(text: Text, query: Query, feedback: Feedback) -> Contents:
         return json_array_source(text)
     source = delimited_source(text.lines(), text.breaks - 1, query.columns)
     if is_markdown(head, source):
-        return markdown_source(text, source)
+        return markdown_source(text, source, query.columns, feedback)
     has_names = resemblance(source.header, query.columns)[0]
     if not has_names and any(line.startswith('{"') for line in head):
         return json_lines_source(text, query)

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from itertools import chain, islice, pairwise
 
 from rri_metrics._results._cells import trim
-from rri_metrics._results._source import Cells, Source, miscounted
+from rri_metrics._results._feedback import Feedback
+from rri_metrics._results._source import Cells, Source, miscounted, resemblance
 from rri_metrics._results._text import Text
 
 
@@ -15,8 +16,10 @@ def is_markdown(head: Sequence[str], delimited: Source) -> bool:
     return delimited.separator == "|" and _is_rule(next(below, ""))
 
 
-def markdown_source(text: Text, delimited: Source) -> Source:
-    """The rows of all tables that have this header."""
+def markdown_source(
+    text: Text, delimited: Source, names: Sequence[str], feedback: Feedback
+) -> Source:
+    """The rows of all tables that have this header. It was found by its `names`."""
     start = delimited.header_line or 1
     lines = islice(enumerate(text.lines(), 1), start - 1, None)
     filled = (numbered for numbered in lines if trim(numbered[1]))
@@ -32,6 +35,11 @@ def markdown_source(text: Text, delimited: Source) -> Source:
             # Within a table, a rule only sets rows apart.
             if _is_rule(below) and number > above + 1:
                 is_ours = cells == header
+                if not is_ours and resemblance(cells, names)[0] >= resemblance(header, names)[0]:
+                    feedback.note(
+                        f"skipped the table in line {number}, whose header differs from that in "
+                        f"line {first[0]}."
+                    )
             above = number
             if is_ours and any(cells) and cells != header and not _is_rule(line):
                 if len(cells) != len(header):

@@ -101,6 +101,13 @@ def test_bad_options(write, options, message):
         read_results("a.csv", **{"scores": "r", **options})
 
 
+@pytest.mark.parametrize("header", ["r | policy", "Policy | R", "policy | r | time"])
+def test_a_skipped_markdown_table_with_the_named_columns_is_noted(write, header):
+    write("a.md", f"policy | r\n--|--\na | 1\n\n{header}\n--|--\n2 | 2\n")
+    with pytest.warns(UserWarning, match="a.md: skipped the table in line 5"):
+        assert rows("a.md", "r", labels="policy") == [["a", 1]]
+
+
 def workbook(**sheets):
     book = pytest.importorskip("openpyxl").Workbook()
     for title, cells in sheets.items():
