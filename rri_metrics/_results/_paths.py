@@ -80,8 +80,8 @@ def _wildcard(text: str, is_last: bool, lazy: str) -> str:
     return "(?!/)" + fnmatch.translate(text)[:-2]  # Without its anchor at the end.
 
 
-def find_files(paths: Sequence[str]) -> list[File]:
-    """The files of each path, sorted by name. Raises if they pass a limit, or one comes twice."""
+def find_files(paths: Sequence[str], *, once: bool = True) -> list[File]:
+    """The files of each path, sorted by name. Raises at a limit, and with `once` at a repeat."""
     files: list[File] = []
     for path in paths:
         found = sorted(islice(_matches(path), _limits.FILES + 1))
@@ -97,7 +97,7 @@ def find_files(paths: Sequence[str]) -> list[File]:
     seen: dict[str, File] = {}
     for file in files:
         first = seen.setdefault(os.path.realpath(file.path), file)
-        if first is not file:
+        if once and first is not file:
             also = f", also as {first.path}" * (first.path != file.path)
             raise ValueError(f"{file.path} is given twice{also}, so its rows would count twice.")
     return files
@@ -125,4 +125,5 @@ def _matches(path: str) -> Iterator[File]:
         if os.path.isdir(found) or name.endswith(_SQLITE_SIDE_FILES):
             continue
         if (labels := pattern.match(name.replace(os.sep, "/"))) is not None:
-            yield File(found, os.path.getsize(found), labels)
+            # A broken link fails only when it is opened, so that `list` can go on.
+            yield File(found, os.path.getsize(found) if os.path.exists(found) else 0, labels)

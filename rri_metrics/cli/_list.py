@@ -15,7 +15,8 @@ from rri_metrics.cli._stderr import note
 
 def run(options: dict[str, Any]) -> Answer:
     paths = options.pop("files")
-    files = find_files([os.path.join(x, "**") if os.path.isdir(x) else x for x in paths])
+    patterns = [os.path.join(x, "**") if os.path.isdir(x) else x for x in paths]
+    files = find_files(patterns, once=False)  # A link such as `latest` repeats a run.
     notes: list[str] = []
     errors, tables, rows = [], [], []
     with closing(Feedback(files, notes)) as feedback:
@@ -25,6 +26,9 @@ def run(options: dict[str, Any]) -> Answer:
                 format, entries = list_file(file.path, options["step"], feedback)
             except ValueError as error:  # A folder of runs holds checkpoints and the like too.
                 errors.append(error)
+                continue
+            except OSError as error:
+                errors.append(ValueError(f"{file.path}: {error.strerror}."))
                 continue
             tables.append(plain_table(f"{file.path} ({format})", Entry._fields, entries))
             rows += [(file.path, format, *entry) for entry in entries]

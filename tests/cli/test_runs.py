@@ -243,6 +243,15 @@ def test_list(ask, run):
     assert "error: runs/model.pkl: it is a pickle" in run("list", "runs/*.pkl", status=2).err
 
 
+def test_list_goes_on_past_links_that_would_stop_reading(rows, run):
+    os.symlink("rows.csv", "latest.csv")
+    assert "given twice" in run("aggregate", "*.csv", "--score", "r", status=2).err
+    os.symlink("gone", "broken")
+    out, err = run("list", ".")
+    assert "rows.csv (CSV)" in out and "latest.csv (CSV)" in out and "broken: No such file" in err
+    assert "broken: No such" in run("aggregate", "[br]*", "--score", "r", status=2).err
+
+
 def test_progress_shows_on_a_terminal_only(rows, run, monkeypatch):
     pytest.importorskip("tqdm")
     termios = pytest.importorskip("termios")
