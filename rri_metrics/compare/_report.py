@@ -88,7 +88,7 @@ def write_report(
 
         from rri_metrics.compare import _figures, _sections
 
-    folder, scores = Path(out), one_or_more(scores)
+    folder, scores = Path(os.path.expanduser(out)), one_or_more(scores)
     _folder.replaceable(folder, [_PAGE])
     table, layout = lay_out(table, policy, unit, by, task=task, run=run, step=step)
     policies = in_order(table[policy])

@@ -220,6 +220,15 @@ def test_report(rows, run):
     )
 
 
+def test_a_report_inside_the_folder_that_is_read_can_be_written_again(run, monkeypatch):
+    monkeypatch.setenv("HOME", os.getcwd())
+    Path("ppo").mkdir()
+    Path("ppo/a.csv").write_text("scene,r\nx,1\ny,3\n")
+    for _ in range(2):
+        run("report", "~/{policy}/*.csv", "--score", "r", "--out", "~/report")
+        assert pd.read_csv("report/policies.csv")["mean"].tolist() == [2]
+
+
 def test_list(ask, run):
     with JsonlSink("runs/a.jsonl") as sink:
         sink.write_config({"env": {"id": "Ant"}})
