@@ -109,7 +109,10 @@ class Input:
                 "use --last N; for progress, `rri-metrics curves`."
             )
         if mixed := [x for x in labels if x not in named and _varies(table, x, named)]:
-            self._warn(f"No flag names the placeholder {some(mixed)}, so its values are averaged.")
+            effect = "are averaged"
+            if query.step is not None and STEP in table and self._last is None:
+                effect = "count as one run, whose last steps are those of the longest"
+            self._warn(f"No flag names the placeholder {some(mixed)}, so its values {effect}.")
 
     def _normalized(self, table: pd.DataFrame, scores: Sequence[str], path: str) -> pd.DataFrame:
         if len(scores) > 1:

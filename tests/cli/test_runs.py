@@ -229,6 +229,15 @@ def test_a_report_inside_the_folder_that_is_read_can_be_written_again(run, monke
         assert pd.read_csv("report/policies.csv")["mean"].tolist() == [2]
 
 
+def test_an_unnamed_placeholder_is_pooled_where_steps_stay(ask):
+    Path("p_1.csv").write_text("step,r\n10,1\n")
+    Path("p_2.csv").write_text("step,r\n11,3\n")
+    pooled = ask("curves {policy}_{n}.csv --score r")
+    assert pooled["curves"][-1]["value"] == 3 and "count as one run" in str(pooled["notes"])
+    averaged = ask("aggregate {policy}_{n}.csv --score r --last 1")
+    assert averaged["aggregates"][0]["value"] == 2 and "are averaged" in str(averaged["notes"])
+
+
 def test_list(ask, run):
     with JsonlSink("runs/a.jsonl") as sink:
         sink.write_config({"env": {"id": "Ant"}})
