@@ -1,3 +1,4 @@
+import matplotlib.pyplot as plt
 import pytest
 
 
@@ -18,3 +19,9 @@ def run(capsys):
         return capsys.readouterr()
 
     return run
+
+
+@pytest.fixture(autouse=True)
+def close_figures():
+    yield
+    plt.close("all")
