@@ -1,7 +1,7 @@
 """A Markdown table, with or without text around it."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, islice, pairwise
 
 from rri_metrics._results._cells import trim
@@ -21,9 +21,8 @@ def markdown_source(
 ) -> Source:
     """The rows of all tables that have this header. It was found by its `names`."""
     start = delimited.header_line or 1
-    lines = islice(enumerate(text.lines(), 1), start - 1, None)
-    filled = (numbered for numbered in lines if trim(numbered[1]))
-    first = next(filled)
+    first = start, next(islice(text.lines(), start - 1, None))
+    filled = (numbered for numbered in _shown(text.lines()) if numbered[0] > start)
     header = _cells(first[1])
 
     def rows(positions: Sequence[int]) -> Cells:
@@ -47,6 +46,16 @@ def markdown_source(
                 yield number, [cells[position] for position in positions]
 
     return delimited._replace(format="Markdown", header=header, rows=rows)
+
+
+def _shown(lines: Iterable[str]) -> Iterator[tuple[int, str]]:
+    """The numbered lines that are neither empty nor commented out."""
+    hidden = False
+    for number, line in enumerate(lines, 1):
+        hidden = hidden or trim(line).startswith("<!--")
+        if trim(line) and not hidden:
+            yield number, line
+        hidden = hidden and "-->" not in line
 
 
 def _is_rule(line: str) -> bool:

@@ -108,6 +108,19 @@ def test_a_skipped_markdown_table_with_the_named_columns_is_noted(write, header)
         assert rows("a.md", "r", labels="policy") == [["a", 1]]
 
 
+@pytest.mark.parametrize(
+    "text",
+    [
+        "<!--\n{head}a | 9\n-->\n\n{head}a | 1\n",
+        "{head}a | 1\n\n<!-- before the fix\n\n{head}a | 9\n-->\n",
+        "{head}<!-- a | 9 -->\na | 1\n",
+    ],
+)
+def test_markdown_rows_that_are_commented_out_are_not_read(write, text):
+    write("a.md", text.format(head="policy | r\n--|--\n"))
+    assert rows("a.md", "r", labels="policy") == [["a", 1]]
+
+
 def workbook(**sheets):
     book = pytest.importorskip("openpyxl").Workbook()
     for title, cells in sheets.items():
