@@ -103,7 +103,8 @@ class EpisodeMetrics(MergeableMetric[Any]):
             options["window"] = self._window
             empty = Recent.empty(self._window, self._labels, len(self._keys))
         super().__init__(empty, options, own.start(), **metric_kwargs)
-        for name in {"extras", "window"} - options.keys():  # checkpoints have them only if set
+        # Checkpoints have these only if set, and a subclass may use the names for its own ends.
+        for name in {"extras", "window"}.difference(dir(self)):
             setattr(self, name, None)
 
     @property

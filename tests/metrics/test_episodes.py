@@ -238,6 +238,15 @@ def test_a_checkpoint_without_the_new_options_is_as_it_was():
     assert torch.equal(saved(metric)["packed"], stored["state_dict"]["packed"])
 
 
+def test_a_subclass_keeps_its_own_window_and_extras():
+    class Own(EpisodeMetrics):
+        window = 5
+        extras = property(lambda self: "own")
+
+    own, plain = (cls(1, autoreset="same_step") for cls in (Own, EpisodeMetrics))
+    assert (own.window, own.extras, plain.window, plain.extras) == (5, "own", None, None)
+
+
 def test_bad_tasks():
     for options, message in (
         ({"extras": {"x": "median"}}, "extras"),
