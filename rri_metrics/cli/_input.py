@@ -54,7 +54,8 @@ class Input:
         table = self._read(self.files, query)
         self.note_assumed(table, needs)
         self._note_averages(table, query)
-        if "step" not in roles and STEP not in (*labels, *scores):  # or it would be noted twice
+        named = (*labels, *scores, *(self._names[role] for role in _ASSUMED))
+        if "step" not in roles and STEP not in named:  # or its averaging would be noted twice
             table = table.drop(columns=STEP, errors="ignore")
         if self._last is not None:
             runs = [name for name in table.columns if name not in (STEP, *scores)]

@@ -79,6 +79,15 @@ def test_last_takes_the_end_of_each_run_in_each_task(rows, ask):
     assert [row["value"] for row in aggregates[::4]] == pytest.approx(expected)
 
 
+@pytest.mark.parametrize(("flag", "column"), [("--task", "task"), ("--run", "seed")])
+def test_a_column_named_step_may_hold_the_tasks_or_the_runs(rows, ask, flag, column):
+    rows = rows.groupby(["policy", "task", "seed"], as_index=False)["r"].mean()
+    command = "aggregate a.csv --score r --resamples 50"
+    expected = ask(command, rows.to_csv(index=False))["aggregates"]
+    renamed = rows.rename(columns={column: "step"}).to_csv(index=False)
+    assert ask(f"{command} {flag} step", renamed)["aggregates"] == expected
+
+
 def test_last_takes_the_end_of_each_scene(ask):
     text = "policy,scene,seed,step,r a,short,0,1,0 a,short,0,2,2 a,long,0,2,0 a,long,0,3,4"
     assert means(ask("compare a.csv --score r --unit seed --last 1", text)) == [3]
