@@ -84,7 +84,7 @@ def protocol(shift: float) -> list[str]:
     ours, theirs = best_times(
         lambda: found.update(ours=list(nice_slam(prediction, truth).values())),
         lambda: found.update(theirs=usual_script(prediction, truth)),
-        rounds=2,
+        rounds=5,
     )
     np.testing.assert_allclose(found["ours"], found["theirs"], rtol=0.01)
     job = f"`nice_slam` of a mesh that is {100 * shift:g} cm off"

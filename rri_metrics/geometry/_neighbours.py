@@ -17,7 +17,7 @@ class PointSearch:
 
     def __init__(self, points: Points) -> None:
         distinct, self._repeats = without_repeats(points)
-        self.tree = KDTree(distinct, leafsize=32, balanced_tree=False, compact_nodes=False)
+        self.tree = KDTree(distinct, leafsize=64, balanced_tree=False, compact_nodes=False)
 
     def distances(self, points: Points, bound: float = math.inf, threads: int = 1) -> Values:
         """The distance from each point to the nearest one here; infinite from `bound` on."""
