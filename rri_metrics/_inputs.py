@@ -89,6 +89,11 @@ def widen(values: Tensor) -> Tensor:
     return values.float() if values.is_mps else values.double()
 
 
+def float64_device(device: torch.device) -> torch.device:
+    """Where float64 values for `device` are kept: there, or on the CPU for MPS."""
+    return torch.device("cpu") if device.type == "mps" else device
+
+
 def as_array(name: str, value: object) -> np.ndarray:
     """`value`, which is no tensor, as a real array that torch can wrap. It may share memory."""
     if isinstance(value, np.ma.MaskedArray):

@@ -9,7 +9,7 @@
 | `sync` | one collective, and an error on all ranks in place of a hang |
 | `config` | different options never mix |
 | `checkpoint`, `packing` | what a release stored loads exactly |
-| `devices` | CUDA's streams and graphs, MPS and `meta` |
+| `devices` | CUDA's streams and graphs, and `meta` |
 | `tracing` | `torch.compile` and `torch.export` around the caller |
 | `adapter` | TorchMetrics' interface, and a model that owns a metric |
 | `metric`, `means` | the bases that metrics are written on |

@@ -49,8 +49,3 @@ def refuse_graph_capture() -> None:
             "A metric cannot be updated while a CUDA graph is captured, because replays would not "
             "count. Update it with the graph's outputs after each replay."
         )
-
-
-def home_for(device: torch.device) -> torch.device:
-    """Where a metric on `device` keeps its state. MPS has no float64."""
-    return _CPU if device.type == "mps" else device

@@ -8,13 +8,12 @@ from typing import Any, Generic, TypeVar, cast
 import torch
 from torch import Tensor
 
-from rri_metrics._inputs import Array
+from rri_metrics._inputs import Array, float64_device
 from rri_metrics._plotting import figure_and_axes, plain_text
 from rri_metrics._state import checkpoint, sync
 from rri_metrics._state.accumulator import Accumulator
 from rri_metrics._state.adapter import Adapter
 from rri_metrics._state.config import check_config
-from rri_metrics._state.devices import home_for
 from rri_metrics._state.packing import as_tuples, pack
 from rri_metrics._state.queue import BatchQueue
 from rri_metrics._state.store import MetricStore, Snapshot, at, refuse_if_synced
@@ -86,7 +85,7 @@ class MergeableMetric(Adapter, Generic[_A]):
         return local
 
     def _home_for(self, device: torch.device) -> torch.device:
-        return home_for(device)
+        return float64_device(device)
 
     # What a subclass uses
 

@@ -9,7 +9,7 @@ import torch
 from jaxtyping import Float64, Shaped
 from torch import Tensor
 
-from rri_metrics._inputs import as_tensor, python_scalar, wrong_shape
+from rri_metrics._inputs import as_tensor, float64_device, python_scalar, wrong_shape
 
 Points: TypeAlias = Float64[np.ndarray, "_ 3"]
 Triangles: TypeAlias = Float64[np.ndarray, "_ 3 3"]
@@ -72,9 +72,4 @@ def to_numpy(tensor: Tensor) -> np.ndarray:
 
 def to_tensor(values: object, device: torch.device) -> Float64[Tensor, "..."]:
     """A result for the user."""
-    return torch.tensor(values, dtype=torch.float64, device=result_device(device))
-
-
-def result_device(device: torch.device) -> torch.device:
-    """Results stay on the CPU for MPS, which has no float64."""
-    return torch.device("cpu") if device.type == "mps" else device
+    return torch.tensor(values, dtype=torch.float64, device=float64_device(device))

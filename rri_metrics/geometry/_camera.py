@@ -7,14 +7,13 @@ import torch
 from jaxtyping import Float64
 from torch import Tensor
 
-from rri_metrics._inputs import TensorLike, as_tensor, python_scalar, wrong_shape
+from rri_metrics._inputs import TensorLike, as_tensor, float64_device, python_scalar, wrong_shape
 from rri_metrics._options import whole_number
 from rri_metrics.geometry._arrays import (
     Points,
     Values,
     of_shape,
     positive,
-    result_device,
     to_tensor,
 )
 
@@ -146,7 +145,7 @@ class Camera:
             raise ValueError("Expected `depth` to hold numbers, got booleans.")
         scale, far = positive("scale", scale), far if far == math.inf else positive("far", far)
         largest = math.inf if image.is_floating_point() else float(torch.iinfo(image.dtype).max)
-        raw = image.to(result_device(image.device)).double().reshape(-1, 1)
+        raw = image.to(float64_device(image.device)).double().reshape(-1, 1)
         z = raw * scale
         z = z.where((raw > 0) & (raw < largest) & (z <= far), math.nan)
         return self._rays(z.device).mul_(z).add_(to_tensor(self._eye, z.device))
