@@ -150,6 +150,13 @@ def as_mask(value: object, shape: tuple[int, ...], like: str) -> Tensor | None:
     return as_flags(mask)
 
 
+def flat_samples(name: str, value: object, valid_mask: object) -> tuple[Tensor, Tensor | None]:
+    """Each element of `value` as a sample, and a mask of the same shape likewise."""
+    samples = as_operand(name, value)
+    mask = as_mask(valid_mask, samples.shape, f"`{name}`")
+    return samples.flatten(), None if mask is None else mask.flatten()
+
+
 def as_flags(values: _ArrayT) -> _ArrayT:
     """True where nonzero. NaN is false."""
     if values.dtype == (torch.bool if isinstance(values, Tensor) else bool):

@@ -8,7 +8,7 @@ import torch
 from jaxtyping import Float64, Int64
 from torch import Tensor
 
-from rri_metrics._inputs import TensorLike, as_mask, as_operand
+from rri_metrics._inputs import TensorLike, flat_samples
 from rri_metrics._options import non_negative
 from rri_metrics._plotting import figure_and_axes
 from rri_metrics._state import Counts, MergeableMetric, Moments, Sketch, synced
@@ -63,9 +63,7 @@ class Distribution(MergeableMetric[Sketch]):
 
     def update(self, values: TensorLike, valid_mask: TensorLike | None = None) -> None:
         """Add values of any shape. `valid_mask` has that shape too."""
-        values = as_operand("values", values)
-        mask = as_mask(valid_mask, values.shape, "`values`")
-        self._stage(values.flatten(), None if mask is None else mask.flatten())
+        self._stage(*flat_samples("values", values, valid_mask))
 
     def _measure(self, _: None, values: Tensor, mask: Tensor | None) -> Sketch:
         present = values.isfinite() if mask is None else values.isfinite() & mask

@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rri_metrics._inputs import as_mask, as_operand, move, python_scalar
+from rri_metrics._inputs import as_operand, flat_samples, move, python_scalar
 from rri_metrics._options import distinct_names
 from rri_metrics._state import Moments, MomentsMetric, different
 
@@ -133,13 +133,11 @@ def _holds_numbers(value: Any) -> bool:
     return isinstance(value, Tensor)
 
 
-def _samples_and_mask(key: str, measured: Any) -> list[Tensor | None]:
+def _samples_and_mask(key: str, measured: Any) -> tuple[Tensor, Tensor | None]:
     # `x.min(1)` is a pair too, but its indices are no mask.
     if isinstance(measured, tuple) and (type(measured) is not tuple or len(measured) != 2):
         raise ValueError(
             f"Expected `{key}` to be samples or `(samples, valid_mask)`, got {measured!r:.80}."
         )
     samples, mask = measured if isinstance(measured, tuple) else (measured, None)
-    samples = as_operand(key, samples)
-    mask = as_mask(mask, samples.shape, f"`{key}`")
-    return [samples.flatten(), None if mask is None else mask.flatten()]
+    return flat_samples(key, samples, mask)

@@ -5,7 +5,7 @@ from typing import Any
 
 from torch import Tensor
 
-from rri_metrics._inputs import TensorLike, as_mask, as_operand, named_items
+from rri_metrics._inputs import TensorLike, flat_samples, named_items
 from rri_metrics._state import Moments, MomentsMetric
 
 
@@ -34,12 +34,8 @@ class ScalarMetrics(MomentsMetric):
         self, values: Mapping[str, TensorLike], valid_mask: TensorLike | None = None
     ) -> None:
         """Add samples; a tensor of n elements is n of them. A mask has the shape of every value."""
-        batches = []
-        for name, value in named_items("values", values):
-            samples = as_operand(name, value)
-            mask = as_mask(valid_mask, samples.shape, f"`{name}`")
-            batches.append((name, [samples.flatten(), None if mask is None else mask.flatten()]))
-        self._stage_all(batches)
+        named = named_items("values", values)
+        self._stage_all([(name, flat_samples(name, x, valid_mask)) for name, x in named])
 
     def _measure(self, name: str, samples: Tensor, mask: Tensor | None) -> Moments:
         return Moments.of([name], samples[None], mask)
