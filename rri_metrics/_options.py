@@ -2,7 +2,7 @@
 
 import math
 import numbers
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 
 def non_negative(name: str, value: object) -> float:
@@ -17,6 +17,13 @@ def whole_number(name: str, value: object, *, minimum: int = 1) -> int:
     if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < minimum:
         raise ValueError(f"Expected `{name}` to be an integer >= {minimum}, got {value!r}.")
     return int(value)
+
+
+def choice(name: str, value: object, choices: Collection[str]) -> str:
+    """An option that must be one of a few fixed strings."""
+    if not isinstance(value, str) or value not in choices:
+        raise ValueError(f"Expected `{name}` to be one of {list(choices)}, got {value!r}.")
+    return value
 
 
 def distinct_names(name: str, value: object, *, minimum: int = 1) -> list[str]:

@@ -8,7 +8,7 @@ from jaxtyping import Float64
 from torch import Tensor
 
 from rri_metrics._inputs import TensorLike, as_tensor, float64_device, python_scalar, wrong_shape
-from rri_metrics._options import whole_number
+from rri_metrics._options import choice, whole_number
 from rri_metrics.geometry._arrays import (
     Points,
     Values,
@@ -54,8 +54,7 @@ class Camera:
         height: int,
         axes: str = "opencv",
     ) -> None:
-        if not isinstance(axes, str) or axes not in AXES:
-            raise ValueError(f"Expected `axes` to be one of {list(AXES)}, got {axes!r}.")
+        axes = choice("axes", axes, AXES)
         self._width = whole_number("width", python_scalar(width))
         self._height = whole_number("height", python_scalar(height))
         pose = as_tensor("pose", pose)

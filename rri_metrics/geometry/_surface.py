@@ -9,7 +9,7 @@ from jaxtyping import Float64
 from torch import Tensor
 
 from rri_metrics._inputs import TensorLike
-from rri_metrics._options import whole_number
+from rri_metrics._options import choice, whole_number
 from rri_metrics.geometry._arrays import Points, Values, to_tensor
 from rri_metrics.geometry._camera import Camera
 from rri_metrics.geometry._faces import FaceSearch
@@ -65,10 +65,7 @@ class ReferenceSurface(Reference):
         squared: bool = True,
         completeness: str = "area",
     ) -> None:
-        if not isinstance(completeness, str) or completeness not in COMPLETENESS:
-            raise ValueError(
-                f"Expected `completeness` to be one of {list(COMPLETENESS)}, got {completeness!r}."
-            )
+        completeness = choice("completeness", completeness, COMPLETENESS)
         self._sample_count = whole_number("samples", samples)
         self._seed = whole_number("seed", seed, minimum=0)
         self._triangles = triangles_of(vertices, faces)

@@ -7,7 +7,7 @@ from jaxtyping import Float32, Int64
 from torch import Tensor
 
 from rri_metrics._inputs import TensorLike, as_mask, as_operand, wrong_shape
-from rri_metrics._options import whole_number
+from rri_metrics._options import choice, whole_number
 from rri_metrics._plotting import figure_and_axes, plain_text
 from rri_metrics._state import MergeableMetric, Moments, synced
 from rri_metrics.functional._curves import AREAS, hold_last
@@ -40,8 +40,7 @@ class CurveMetrics(MergeableMetric[Moments]):
 
     def __init__(self, horizon: int, *, auc: str = "mean", **metric_kwargs: Any) -> None:
         horizon = whole_number("horizon", horizon)
-        if not isinstance(auc, str) or auc not in AREAS:
-            raise ValueError(f"Expected `auc` to be one of {list(AREAS)}, got {auc!r}.")
+        auc = choice("auc", auc, AREAS)
         empty = Moments.empty([*map(str, range(horizon)), "final", "auc"])
         super().__init__(empty, {"horizon": horizon, "auc": auc}, **metric_kwargs)
 

@@ -16,7 +16,7 @@ from rri_metrics._inputs import (
     named_items,
     wrong_shape,
 )
-from rri_metrics._options import distinct_names, non_negative, whole_number
+from rri_metrics._options import choice, distinct_names, non_negative, whole_number
 from rri_metrics.functional._episodes import REDUCTIONS, Running, StepRules, start
 
 _MODES = ("next_step", "same_step", "disabled", "never")
@@ -41,10 +41,7 @@ class StepFormat:
         # Sorted, so that the order in which ranks name them does not matter.
         self.extras = dict(sorted(named_items("extras", {} if extras is None else extras)))
         for name, how in self.extras.items():
-            if not isinstance(how, str) or how not in REDUCTIONS:
-                raise ValueError(
-                    f"Expected `extras[{name!r}]` to be one of {list(REDUCTIONS)}, got {how!r}."
-                )
+            choice(f"extras[{name!r}]", how, REDUCTIONS)
             if name.split("/")[0] in _TAKEN:
                 raise ValueError(f"Expected `extras` not named like {_TAKEN}, got {name!r}.")
         self._plain_shape = None if self.agents or self.extras else (self.envs,)
