@@ -11,7 +11,7 @@ from rri_metrics._results._feedback import Feedback
 from rri_metrics._results._log import Config, Log, settings, streamed
 from rri_metrics._results._query import Query
 from rri_metrics._results._text import Text
-from rri_metrics._wording import counted, some
+from rri_metrics._wording import counted, listed
 
 _VERSION = 1
 _STAMP = {"version", "time", "rank"}
@@ -52,7 +52,7 @@ def read_sink_file(text: Text, query: Query, feedback: Feedback) -> Log:
         except (KeyError, TypeError, ValueError, AttributeError, OverflowError):
             raise BadFile(f"expected a record of a JsonlSink, got {line[:80]!r}.", number) from None
     if torn:
-        lines = some(torn).replace("'", "")
+        lines = listed(torn, ", ")
         feedback.note(f"skipped {counted(len(torn), 'torn line')} (line {lines}).")
     return streamed("JsonlSink", series, config)
 

@@ -10,13 +10,13 @@ from jaxtyping import Float
 from numpy.typing import ArrayLike
 
 from rri_metrics._options import whole_number
+from rri_metrics._wording import listed
 from rri_metrics.compare._bootstrap import AGGREGATES
 from rri_metrics.compare._resampler import Resampler
 from rri_metrics.compare._tidy import (
     ascending,
     flag,
     in_order,
-    listed,
     one_of,
     rows_by_policy,
     run_name,
@@ -128,7 +128,7 @@ def estimate_curves(
                 if not values.empty:
                     resampler.estimate((name, *panel), list(values), prepare, values)
         resampler.notes += [
-            f"The curve of {str(name)!r} {how}: {listed(runs)}."
+            f"The curve of {str(name)!r} {how}: {listed(runs, '; ')}."
             for how, runs in cuts.items()
             if runs
         ]

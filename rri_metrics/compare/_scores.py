@@ -7,14 +7,13 @@ import numpy as np
 import pandas as pd
 
 from rri_metrics._options import whole_number
-from rri_metrics._wording import counted, some
+from rri_metrics._wording import counted, listed, some
 from rri_metrics.compare._tidy import (
     RUN_LABELS,
     as_numbers,
     as_steps,
     as_text,
     check_columns,
-    listed,
     one_or_more,
     run_name,
     two_ends,
@@ -142,5 +141,5 @@ def _early_runs(score: str, runs: pd.DataFrame, ends: pd.Series) -> list[str]:
     ]
     return [
         f"{score!r} ends over {_EARLY:.0%} early in {counted(len(early), 'run')}, so not all "
-        f"final scores are of the same step: {listed(named)}."
+        f"final scores are of the same step: {listed(named, '; ')}."
     ]

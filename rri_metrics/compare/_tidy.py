@@ -4,7 +4,7 @@ import math
 import re
 import unicodedata
 import warnings
-from collections.abc import Collection, Hashable, Iterable, Sequence
+from collections.abc import Collection, Hashable, Iterable
 from contextlib import suppress
 from numbers import Real
 from typing import Any
@@ -25,12 +25,6 @@ _INSTEAD = {
     ("step", "step"): " `read_results` leaves out a table's steps unless `step` names them.",
     ("unit", "scene"): ' For training runs, pass `unit="seed"`, or `unit="task"` over many tasks.',
 }
-
-
-def listed(phrases: Sequence[str], most: int = 5) -> str:
-    """The first few phrases, for a message."""
-    shown = "; ".join(phrases[:most])
-    return shown if len(phrases) <= most else f"{shown} and {len(phrases) - most:,} more"
 
 
 def run_name(columns: Iterable[Hashable | None], labels: Any) -> str:
