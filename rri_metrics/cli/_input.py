@@ -13,8 +13,8 @@ from rri_metrics._results._read import read_files
 from rri_metrics._wording import some
 from rri_metrics.cli._stderr import note
 from rri_metrics.compare import final_scores, normalize_scores
+from rri_metrics.compare._tidy import DEFAULT_COLUMNS
 
-_DEFAULTS = {"task": "task", "run": "seed", "step": STEP}
 _ASSUMED = {"task": "all rows count as one task", "run": "a policy has one run of each task"}
 
 
@@ -27,8 +27,8 @@ class Input:
     def __init__(self, options: dict[str, Any]) -> None:
         self.files = find_files(options.pop("files"))
         self.notes: list[str] = []  # for a report, whose reader has not typed the command
-        self._named = {role: options.pop(role) for role in _DEFAULTS if role in options}
-        self._names = _DEFAULTS | self._named
+        self._named = {role: options.pop(role) for role in DEFAULT_COLUMNS if role in options}
+        self._names = DEFAULT_COLUMNS | self._named
         self._wide = Pattern(options.pop("wide")) if "wide" in options else None
         self._last = whole_number("--last", options.pop("last")) if "last" in options else None
         self._bounds: str | None = options.pop("normalize", None)
@@ -45,7 +45,7 @@ class Input:
         roles = {*needs, *if_there}
         if self._last is not None:
             # Even for a command without them, the runs of each task or scene end at their own step.
-            needs, roles = (*needs, "run"), roles | {*_DEFAULTS}
+            needs, roles = (*needs, "run"), roles | {*DEFAULT_COLUMNS}
             if "scene" not in (*labels, *scores, *self._names.values()):
                 if_there = [*if_there, "scene"]
         if self._bounds is not None:

@@ -9,9 +9,14 @@ from typing import Any, NamedTuple
 import pandas as pd
 
 from rri_metrics.compare._policy_table import PolicyTable, bounds_of
-from rri_metrics.compare._tidy import as_numbers, check_columns, in_order, one_or_more
+from rri_metrics.compare._tidy import (
+    DEFAULT_COLUMNS,
+    as_numbers,
+    check_columns,
+    in_order,
+    one_or_more,
+)
 
-_USUAL = {"task": "task", "run": "seed", "step": "step"}
 _NO_UNIT = "run"
 
 
@@ -72,13 +77,14 @@ def lay_out(
     table: pd.DataFrame, policy: str, unit: str | None, by: str | None, **roles: str | None
 ) -> tuple[pd.DataFrame, Layout]:
     """Find the columns of `task`, `run` and `step`, and a unit, which the table gets if need be."""
+    columns = getattr(table, "columns", ())
     found = {
         role: name
         for role, name in roles.items()
-        if name is not None and (name != _USUAL[role] or name in getattr(table, "columns", ()))
+        if name is not None and (name != DEFAULT_COLUMNS[role] or name in columns)
     }
     check_columns(table, {"policy": policy, **found})
-    task, run, step = (found.get(role) for role in _USUAL)
+    task, run, step = (found.get(role) for role in DEFAULT_COLUMNS)
     if step is not None and table[step].nunique() < 2:
         step = None
     tasks = 1 if task is None else len(in_order(table[task]))

@@ -14,6 +14,7 @@ import pandas as pd
 
 from rri_metrics._wording import counted, some
 
+DEFAULT_COLUMNS = {"task": "task", "run": "seed", "step": "step"}  # by role
 RUN_LABELS = ("policy", "task", "scene", "seed")
 # What to do when a table lacks the column that an argument names by default.
 _INSTEAD = {
