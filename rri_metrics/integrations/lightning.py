@@ -112,9 +112,9 @@ class EpochMetrics(Callback):
                 )
 
     def _metrics(self, module: LightningModule, *stages: str) -> dict[str, Any]:
-        metrics = {}
+        metrics, modules = {}, dict(module.named_modules(remove_duplicate=False))
         for name in (name for stage in stages for name in self._names[stage]):
-            metrics[name] = dict(module.named_modules(remove_duplicate=False)).get(name)
+            metrics[name] = modules.get(name)
             if not hasattr(metrics[name], "compute"):
                 known = [own for own, x in module.named_modules() if hasattr(x, "compute")]
                 raise ValueError(
