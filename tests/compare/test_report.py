@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from rri_metrics import compare
+from rri_metrics import __version__, compare
 from rri_metrics.compare import _folder, write_report
 from tests.compare.test_comparison import one_per_scene
 from tests.compare.test_curves import regular
@@ -120,7 +120,7 @@ def test_the_method_says_what_was_done(page):
     ):
         assert words in method
     assert "runs/<b>7.csv" in method and "report 'runs/*' > log" in method
-    assert re.search(r"rri-metrics (\d|\(not installed)", method)
+    assert f"rri-metrics {__version__}" in method
 
 
 def test_labels_stay_text_and_keep_their_colours(page):
