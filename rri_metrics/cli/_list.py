@@ -9,8 +9,9 @@ import pandas as pd
 from rri_metrics._results._feedback import Feedback
 from rri_metrics._results._listing import Entry, list_file
 from rri_metrics._results._paths import find_files
-from rri_metrics.cli._output import Answer, plain_table
+from rri_metrics.cli._output import Answer
 from rri_metrics.cli._stderr import note
+from rri_metrics.compare import _tables
 
 
 def run(options: dict[str, Any]) -> Answer:
@@ -30,7 +31,7 @@ def run(options: dict[str, Any]) -> Answer:
             except OSError as error:
                 errors.append(ValueError(f"{file.path}: {error.strerror}."))
                 continue
-            tables.append(plain_table(f"{file.path} ({format})", Entry._fields, entries))
+            tables.append(_tables.plain(f"{file.path} ({format})", Entry._fields, entries))
             rows += [(file.path, format, *entry) for entry in entries]
     for text in (*notes, *errors[not tables :]):
         note(str(text))

@@ -21,23 +21,6 @@ class Answer(NamedTuple):
     plot: Callable[[], tuple[Any, Any]] | None = None
 
 
-def plain_table(
-    title: str, header: Sequence[str], rows: Sequence[Sequence[Any]], digits: int = 15
-) -> _tables.Table:
-    """Of text and numbers that have no intervals."""
-
-    def cell(value: Any) -> str:
-        if isinstance(value, str):
-            return _tables.printable(value)
-        return "n/a" if math.isnan(value) else f"{value:.{digits}g}"
-
-    columns = []
-    for at, name in enumerate(header):
-        numeric = not any(isinstance(row[at], str) for row in rows)
-        columns.append(_tables.Column([name, *(cell(row[at]) for row in rows)], numeric))
-    return _tables.Table(_tables.printable(title), columns)
-
-
 def render(result: Answer, format: str, command: str, notes: Sequence[str]) -> str:
     if format == "json":
         records = {name: _records(frame) for name, frame in result.frames.items()}

@@ -97,11 +97,8 @@ def counts(study: Study, table: pd.DataFrame) -> Result:
     numbers["rows"] = labels[layout.policy].value_counts()
     frame = pd.DataFrame(numbers).loc[list(map(str, study.policies))]
     frame = frame.rename_axis("policy").reset_index()
-    columns = [
-        _tables.Column([_tables.printable(cell) for cell in (name, *frame[name])], name != "policy")
-        for name in frame
-    ]
-    return Result(frame, _tables.Table("Data per policy, missing scores included", columns))
+    title = "Data per policy, missing scores included"
+    return Result(frame, _tables.plain(title, list(frame.columns), frame.to_numpy().tolist()))
 
 
 def encoded(text: str) -> bytes:

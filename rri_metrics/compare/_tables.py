@@ -6,7 +6,7 @@ import textwrap
 import unicodedata
 from collections.abc import Callable, Mapping, Sequence
 from itertools import groupby
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -91,6 +91,23 @@ def table(title: str, frame: pd.DataFrame, interval: str) -> Table:
     for name in names[start + 3 :]:
         cells[name] = list(map(_p_value if name.startswith("p_") else str, frame[name]))
     columns = [Column([name, *cells[name]], i >= start) for i, name in enumerate(cells)]
+    return Table(printable(title), columns)
+
+
+def plain(
+    title: str, header: Sequence[str], rows: Sequence[Sequence[Any]], digits: int = 15
+) -> Table:
+    """Of text and numbers that have no intervals."""
+
+    def cell(value: Any) -> str:
+        if isinstance(value, str):
+            return printable(value)
+        return "n/a" if math.isnan(value) else f"{value:.{digits}g}"
+
+    columns = []
+    for at, name in enumerate(header):
+        numeric = not any(isinstance(row[at], str) for row in rows)
+        columns.append(Column([printable(name), *(cell(row[at]) for row in rows)], numeric))
     return Table(printable(title), columns)
 
 
