@@ -13,6 +13,7 @@ from rri_metrics.compare._resampler import Resampler
 from rri_metrics.compare._tidy import (
     ascending,
     averaged_steps,
+    check_some_finite,
     direction,
     find_policy,
     means_by_policy,
@@ -157,8 +158,7 @@ def _run_scores(
 ) -> dict[Hashable, pd.Series]:
     """Each policy's scores, indexed by task and run."""
     means = means_by_policy(table, score, resampler.notes, policy=policy, task=task, run=run)
-    if all(runs.empty for runs in means.values()):
-        raise ValueError(f"Expected column {score!r} to hold a finite score, got none.")
+    check_some_finite(score, means)
     for name, runs in means.items():
         resampler.check_labels(name, runs.index)
     if repeated := [name for name, runs in means.items() if (runs["size"] > 1).any()]:

@@ -15,6 +15,7 @@ from rri_metrics.compare._bootstrap import AGGREGATES
 from rri_metrics.compare._resampler import Resampler
 from rri_metrics.compare._tidy import (
     ascending,
+    check_some_finite,
     flag,
     in_order,
     one_of,
@@ -104,8 +105,7 @@ def estimate_curves(
         raise ValueError("Expected `task` to name a column for `by_task=True`, got None.")
     keys = {"task": task, "run": run} | ({} if part is None else {"part": part})
     rows = rows_by_policy(table, score, resampler.notes, policy=policy, step=step, **keys)
-    if all(own.empty for own in rows.values()):
-        raise ValueError(f"Expected column {score!r} to hold a finite score, got none.")
+    check_some_finite(score, rows)
     if statistic == "optimality_gap":
         resampler.note_raw_scores(own["score"] for own in rows.values())
     panels: dict[tuple[Hashable, ...], dict[Hashable, pd.DataFrame]] = {(): rows}

@@ -140,6 +140,12 @@ def means_by_policy(
     }
 
 
+def check_some_finite(score: str, by_policy: dict[Hashable, pd.DataFrame]) -> None:
+    """Of the result of `rows_by_policy` or `means_by_policy`."""
+    if all(own.empty for own in by_policy.values()):
+        raise ValueError(f"Expected column {score!r} to hold a finite score, got none.")
+
+
 def averaged_steps(
     table: pd.DataFrame, scores: Collection[str], labels: Collection[str | None]
 ) -> list[str]:
