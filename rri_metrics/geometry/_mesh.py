@@ -35,10 +35,16 @@ def sample_points(mesh: Mesh, count: int, *, seed: int = 0) -> Float64[Tensor, "
     """
     if not isinstance(mesh, tuple) or len(mesh) != 2:
         raise ValueError(f"Expected `mesh` to be Mesh(vertices, faces), got {type(mesh).__name__}.")
-    vertices = as_tensor("vertices", mesh[0])
     generator = np.random.default_rng(whole_number("seed", seed, minimum=0))
-    triangles, count = triangles_of(vertices, mesh[1]), whole_number("count", count, minimum=0)
-    return to_tensor(sample_independently(triangles, count, generator), vertices.device)
+    return to_tensor(*sampled(mesh, whole_number("count", count, minimum=0), generator))
+
+
+def sampled(
+    mesh: tuple[object, object], count: int, generator: np.random.Generator
+) -> tuple[Points, torch.device]:
+    """The points of `sample_points`, and the device of the vertices."""
+    vertices = as_tensor("vertices", mesh[0])
+    return sample_independently(triangles_of(vertices, mesh[1]), count, generator), vertices.device
 
 
 def triangles_of(vertices: object, faces: object) -> Triangles:

@@ -13,13 +13,12 @@ import torch
 from jaxtyping import Float64
 from torch import Tensor
 
-from rri_metrics._inputs import TensorLike, as_tensor
+from rri_metrics._inputs import TensorLike
 from rri_metrics._options import whole_number
 from rri_metrics.geometry._arrays import Points, finite_points, positive, to_tensor
-from rri_metrics.geometry._mesh import Mesh, triangles_of
+from rri_metrics.geometry._mesh import Mesh, sampled
 from rri_metrics.geometry._neighbours import mutual_distances, spaced_out
 from rri_metrics.geometry._results import harmonic_mean
-from rri_metrics.geometry._triangles import sample_independently
 from rri_metrics.geometry._voxels import cells_of, centroids, first_of_each
 
 __all__ = ["dtu", "gennbv", "nice_slam", "tanks_and_temples"]
@@ -164,9 +163,7 @@ def _cloud(
             f"Expected `{name}` to be points, got a Mesh. This protocol depends on their density, "
             "so choose it yourself with `sample_points(mesh, count)`."
         )
-    vertices = as_tensor("vertices", side.vertices)
-    triangles = triangles_of(vertices, side.faces)
-    return sample_independently(triangles, samples, stream), vertices.device
+    return sampled(side, samples, stream)
 
 
 def _mean(values: np.ndarray) -> float:
