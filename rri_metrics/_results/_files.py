@@ -118,11 +118,11 @@ def _open_text(text: Text, query: Query, feedback: Feedback) -> Contents:
         raise BadFile("it is empty.")
     if is_sink_file(head):
         return [read_sink_file(text, query, feedback)]
-    if is_monitor(first):
+    if is_monitor(first, head):
         return read_monitor(text, first, feedback)
     if re.match(r'\{\s*("|\}|$)', first):
         return json_lines_source(text, query)
-    if re.match(r"\[\s*(\{|\]?$)", first):
+    if first.startswith("[") and re.match(r"\[\s*(\{|\]?$)", "".join(map(trim, head))):
         return json_array_source(text)
     source = delimited_source(text.lines(), text.breaks - 1, query.columns)
     if is_markdown(head, source):

@@ -22,10 +22,10 @@ def is_sink_file(head: Sequence[str]) -> bool:
     record = next(filter(None, (_record(line) for line in head if '"version"' in line)), None)
     if record is None:
         return head[0].startswith(f'{{"version": {_VERSION}, "time"')
-    return record.keys() >= _STAMP | {"scalars", "histograms"} or record.keys() == {
-        *_STAMP,
-        "config",
-    }
+    # A table may have these columns too, but then with plain values.
+    if record.keys() >= _STAMP | {"scalars", "histograms"}:
+        return isinstance(record["scalars"], dict)
+    return record.keys() == {*_STAMP, "config"} and isinstance(record["config"], dict)
 
 
 def read_sink_file(text: Text, query: Query, feedback: Feedback) -> Log:

@@ -1,6 +1,7 @@
 """The `monitor.csv` of Stable-Baselines3: a table of episodes, whose steps must be counted."""
 
 import json
+import re
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -27,8 +28,12 @@ class Monitor(NamedTuple):
         return np.asarray(self.start + seconds + np.cumsum(np.where(seconds < before, before, 0)))
 
 
-def is_monitor(first_line: str) -> bool:
-    return first_line.startswith("#{") and '"t_start"' in first_line
+def is_monitor(first_line: str, head: Sequence[str]) -> bool:
+    """By its first line, unless that is only the title of a table with other columns."""
+    if not (first_line.startswith("#{") and '"t_start"' in first_line):
+        return False
+    below = [line for line in head if line.endswith("\n") and trim(line)][1:]
+    return not below or any({LENGTH, TIME} <= set(re.split(r"\W", x.lower())) for x in below)
 
 
 def read_monitor(text: Text, first_line: str, feedback: Feedback) -> Monitor:

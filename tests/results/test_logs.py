@@ -144,6 +144,12 @@ def test_a_table_with_some_keys_of_a_sink_is_a_table(write):
     assert rows("a", "r", labels="config") == [["x", 2]]
 
 
+@pytest.mark.parametrize("more", [{"config": "x"}, {"scalars": 3, "histograms": 0}])
+def test_a_table_with_all_keys_of_a_sink_is_a_table(write, more):
+    write("a", json.dumps({"version": 1, "time": 1.5, "rank": 0, **more}))
+    assert rows("a", "time", labels="rank") == [["0", 1.5]]
+
+
 def test_episodes_are_never_dropped_and_keep_their_scores_together():
     for name in "ab":
         with RLRun(f"{name}.db") as run:
@@ -267,9 +273,10 @@ def test_monitors_of_one_run_are_merged_by_wall_time(write):
 def test_a_monitor_that_was_continued_torn_or_never_written_to(write):
     write("0.csv", monitor(0, "1,10,8.0", "2,10,9.0", "3,10,1.0", "4,1"))
     write("1.csv", monitor(0))
+    write("torn_header.csv", monitor(0)[:-4])
     with pytest.warns(UserWarning) as notes:
         assert rows("*.csv", "r") == [[10, 1], [20, 2], [30, 3]]
-    assert "0.csv: skipped line 6" in str(notes[0].message) and "1.csv" in str(notes[1].message)
+    assert "0.csv: skipped line 6" in str(notes[0].message) and "1.csv" in str(notes[-1].message)
     with raises(ValueError, "line 3: expected 3 cells"):
         read_results(write("2.csv", monitor(0, "4,1", "1,10,8.0", "")), "r")
 

@@ -75,6 +75,8 @@ SAME = {
     "| policy | x | scene | rri |\n|-|-|-|-|\n| café | | 7 | \\-1.25 |\n\nThe end.",
     "markdown with a rule between rows": "policy|scene|rri\n-|-|-\nNA|007|0.5\n-|-|-\ncafé|7|-1.25",
     "markdown in a cell": FRAME.assign(text="|a|b|\n|-|-|\n|1|2|").to_csv(),
+    "a title like a monitor's": '#{"t_start": "2026-01-01"}\n' + CLEAN,
+    "a title like an empty array": "[]\n" + CLEAN,
     "json array": FRAME.to_json(orient="records"),
     "indented json array": FRAME.to_json(orient="records", indent=1),
     "json": JSON,
