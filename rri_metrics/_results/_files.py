@@ -122,7 +122,7 @@ def _open_text(text: Text, query: Query, feedback: Feedback) -> Contents:
         return read_monitor(text, first, feedback)
     if re.match(r'\{\s*("|\}|$)', first):
         return json_lines_source(text, query)
-    if first.startswith("[") and re.match(r"\[\s*(\{|\]?$)", "".join(map(trim, head))):
+    if re.match(r"\[\s*(\{|\]?$)", "".join(map(trim, head))):
         return json_array_source(text)
     source = delimited_source(text.lines(), text.breaks - 1, query.columns)
     if is_markdown(head, source):

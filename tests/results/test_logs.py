@@ -273,12 +273,20 @@ def test_monitors_of_one_run_are_merged_by_wall_time(write):
 def test_a_monitor_that_was_continued_torn_or_never_written_to(write):
     write("0.csv", monitor(0, "1,10,8.0", "2,10,9.0", "3,10,1.0", "4,1"))
     write("1.csv", monitor(0))
-    write("torn_header.csv", monitor(0)[:-4])
     with pytest.warns(UserWarning) as notes:
         assert rows("*.csv", "r") == [[10, 1], [20, 2], [30, 3]]
-    assert "0.csv: skipped line 6" in str(notes[0].message) and "1.csv" in str(notes[-1].message)
+    assert "0.csv: skipped line 6" in str(notes[0].message) and "1.csv" in str(notes[1].message)
     with raises(ValueError, "line 3: expected 3 cells"):
         read_results(write("2.csv", monitor(0, "4,1", "1,10,8.0", "")), "r")
+
+
+def test_a_monitor_with_a_torn_header_is_left_out(write):
+    write("0.csv", monitor(0, "1,10,8.0", ""))
+    write("1.csv", monitor(0)[:-4])
+    with pytest.warns(UserWarning) as notes:
+        assert rows("*.csv", "r") == [[10, 1]]
+    torn, left_out = (str(note.message) for note in notes)
+    assert "1.csv: skipped line 2" in torn and "no values of 'r': '1.csv'" in left_out
 
 
 def test_evaluations_are_never_unpickled():
