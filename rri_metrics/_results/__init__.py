@@ -4,6 +4,6 @@
 of text cells, which `_columns` parses, or `Log`s of numbers, which `_merge` joins into runs.
 """
 
-from rri_metrics._results._read import read_results
+from rri_metrics._results._read import Results, read, read_results
 
-__all__ = ["read_results"]
+__all__ = ["Results", "read", "read_results"]

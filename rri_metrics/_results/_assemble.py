@@ -1,6 +1,7 @@
 """Join the pieces of all files into the tidy table."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ import pandas as pd
 from rri_metrics._results._cells import Labels
 from rri_metrics._results._gather import Piece
 from rri_metrics._results._query import STEP, Query
+from rri_metrics._roles import candidates
 
 
 def assemble(
@@ -31,6 +33,15 @@ def assemble(
         table[STEP] = whole(steps)
     for score in query.scores:
         table[score] = _joined((piece.scores.get(score, np.nan) for piece in pieces), pieces)
+    others = [
+        x for x in dict.fromkeys(x for piece in pieces for x in piece.others) if x not in table
+    ]
+    roles = {x for role in ("policy", "task", "scene", "run") for x in candidates(role, others)}
+    for name in others:
+        table[name] = _joined((piece.others.get(name) for piece in pieces), pieces, object)
+        if name not in roles:
+            with suppress(ValueError):
+                table[name] = pd.to_numeric(table[name])
     if steps is None:
         return table
     keys = [table.groupby(runs, sort=False, observed=True).ngroup().to_numpy()] if runs else []

@@ -38,6 +38,10 @@ class Columns:
         """The positions of the unused columns of that name."""
         return [at for at in matching(self._source.header, name) if at not in self._in_use()]
 
+    def unused(self) -> dict[str, int]:
+        names = enumerate(map(trim, self._source.header))
+        return {name: at for at, name in names if name and at not in self._in_use()}
+
     def find(self, name: str, hint: str = "") -> int:
         hint = f" See --help for the options that name columns.{hint}"
         return find_column(self._source.header, name, self._source.header_line, hint)

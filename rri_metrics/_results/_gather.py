@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -32,6 +32,7 @@ class Piece:
     labels: dict[str, Any]  # Each is one code of its `Labels`, or a code per row.
     scores: dict[str, np.ndarray]
     steps: np.ndarray | None = None
+    others: dict[str, np.ndarray] = field(default_factory=dict)  # As text.
 
     def __len__(self) -> int:
         return len(next(iter(self.scores.values())))
@@ -89,8 +90,13 @@ class Gatherer:
         codes, steps = self._label_columns(columns, file.labels), self._step_column(columns)
         scores = {x: columns.scores(columns.find_unused(x), x) for x in self._query.scores}
         codes |= self._glimpsed_columns(columns)
+        texts = Labels("", may_be_empty=True)
+        unused = columns.unused() if self._query.keeps_others else {}
+        others = {name: columns.labels(at, texts) for name, at in unused.items()}
         columns.read(self._rows, 1, self._feedback)
-        self._add_piece(file.path, file.labels, codes, scores, steps)
+        piece = self._add_piece(file.path, file.labels, codes, scores, steps)
+        cells = np.array([text or None for text in texts.texts()], object)
+        piece.others = {name: cells[np.asarray(own)] for name, own in others.items()}
 
     def _add_wide(self, file: File, source: Source) -> None:
         pattern, (score,) = self._query.wide, self._query.scores

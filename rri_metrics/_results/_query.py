@@ -20,6 +20,7 @@ class Query(NamedTuple):
     optional: Sequence[str] = ()
     # Those of `labels` that are only looked at: where one is missing, it is empty.
     glimpsed: Sequence[str] = ()
+    keeps_others: bool = False
 
     @property
     def columns(self) -> list[str]:

@@ -1,13 +1,13 @@
 """`read_results`: from paths to one tidy table."""
 
 import os
-import warnings
 from collections.abc import Iterable, Sequence
 from contextlib import closing
-from typing import Any
+from typing import Any, NamedTuple
 
 import pandas as pd
 
+from rri_metrics._notes import Note, warn
 from rri_metrics._options import distinct_names
 from rri_metrics._results._assemble import assemble
 from rri_metrics._results._feedback import Feedback
@@ -16,6 +16,12 @@ from rri_metrics._results._gather import Gatherer
 from rri_metrics._results._paths import File, Pattern, find_files
 from rri_metrics._results._query import STEP, Query
 from rri_metrics._wording import some
+
+
+class Results(NamedTuple):
+    table: pd.DataFrame  # Its labels may be categories.
+    notes: list[Note]
+    files: list[str]
 
 
 def read_results(
@@ -51,6 +57,21 @@ def read_results(
     Raises:
         ValueError: A file cannot be read, or could be read in two ways. The message says where.
     """
+    table, notes, _ = read(paths, scores, labels=labels, step=step, wide=wide, decimal=decimal)
+    warn(notes)
+    return table.astype(dict.fromkeys(table.select_dtypes("category"), str))
+
+
+def read(
+    paths: str | os.PathLike[str] | Iterable[str | os.PathLike[str]],
+    scores: str | Iterable[str],
+    *,
+    labels: str | Iterable[str] = (),
+    step: str | None = None,
+    wide: str | None = None,
+    decimal: str | None = None,
+) -> Results:
+    """As `read_results`, but the notes are returned, and the paths that were read."""
     if decimal not in (None, ".", ","):
         raise ValueError(f"Expected `decimal` to be '.' or ',', got {decimal!r}.")
     for argument, value in {"step": step, "wide": wide}.items():
@@ -65,12 +86,12 @@ def read_results(
         step,
         None if wide is None else Pattern(wide),
         decimal,
+        keeps_others=True,
     )
     notes: list[str] = []
-    table = read_files(find_files(names), query, notes)
-    for note in notes:
-        warnings.warn(note, stacklevel=2)
-    return table.astype(dict.fromkeys(table.select_dtypes("category"), str))
+    files = find_files(names)
+    table = read_files(files, query, notes)
+    return Results(table, [Note(text) for text in notes], [file.path for file in files])
 
 
 def _several(value: Any) -> list[Any]:

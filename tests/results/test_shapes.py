@@ -27,7 +27,7 @@ def test_each_run_is_in_step_order_and_no_row_is_dropped(write):
 
 def test_steps_are_read_only_if_named(write):
     write("a.csv", "step,r\n0.5,1\nfinal,2\n")
-    assert rows("a.csv", "r") == [[1], [2]]
+    assert rows("a.csv", "r") == [[1, "0.5"], [2, "final"]]
     with raises(ValueError, "a.csv, line 3, column 'step': expected a number, got 'final'"):
         read_results("a.csv", "r", step="step")
     write("a.csv", "step,r\n0.5,1\n,2\n")

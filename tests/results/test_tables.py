@@ -36,7 +36,7 @@ def read(tmp_path_factory):
             table = read_results(paths, "rri", labels=["policy", "scene"], decimal=decimal)
         for warning in caught:
             note(str(warning.message))
-        return table.to_numpy().tolist()
+        return table[["policy", "scene", "rri"]].to_numpy().tolist()
 
     return read
 
