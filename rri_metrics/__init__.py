@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 __version__ = "0.2.0"
 
 if TYPE_CHECKING:
+    from rri_metrics._sampler import EvalSampler
     from rri_metrics.functional import DEFAULT_RRI_EPSILON
     from rri_metrics.metrics._agent_base import BaseMetrics
     from rri_metrics.metrics._agents import AgentMetrics, MultiAgentMetrics
@@ -34,6 +35,7 @@ __all__ = [
     "EpisodeMetrics",
     "EpisodeTracker",
     "Episodes",
+    "EvalSampler",
     "Histogram",
     "MultiAgentMetrics",
     "PathMetrics",
@@ -57,6 +59,7 @@ _HOMES = {
     "EpisodeMetrics": "metrics._episodes",
     "EpisodeTracker": "metrics._tracker",
     "Episodes": "metrics._tracker",
+    "EvalSampler": "_sampler",
     "Histogram": "metrics._distribution",
     "MultiAgentMetrics": "metrics._agents",
     "PathMetrics": "metrics._paths",
