@@ -172,6 +172,6 @@ def held_curves(batches):
         for row, flags in zip(values.tolist(), mask.tolist(), strict=True):
             curve = [NAN]
             for value, valid in zip(row, flags, strict=True):
-                curve.append(value if valid and math.isfinite(value) else curve[-1])
+                curve.append(value if valid and not math.isnan(value) else curve[-1])
             curves.append(curve[1:])
     return curves

@@ -1,6 +1,12 @@
 """The formulas: tensors in, tensors out, no state."""
 
-from rri_metrics.functional._curves import StepsToReach, resample_curves, steps_to_reach
+from rri_metrics.functional._curves import (
+    StepsToReach,
+    area_under_curve,
+    resample_curves,
+    steps_to_reach,
+)
+from rri_metrics.functional._paths import path_length
 from rri_metrics.functional._rollouts import (
     DEFAULT_RRI_EPSILON,
     Rollouts,
@@ -17,9 +23,11 @@ __all__ = [
     "RolloutSummary",
     "Rollouts",
     "StepsToReach",
+    "area_under_curve",
     "discounted_return",
     "endpoint_gain",
     "endpoint_log_gain",
+    "path_length",
     "resample_curves",
     "rollouts_from_errors",
     "steps_to_reach",

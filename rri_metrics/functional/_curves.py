@@ -8,23 +8,54 @@ import torch
 from jaxtyping import Bool, Float, Int64
 from torch import Tensor
 
-from rri_metrics._inputs import TensorLike, as_operand, move, widen, wrong_shape
+from rri_metrics._inputs import TensorLike, as_mask, as_operand, move, widen, wrong_shape
+from rri_metrics._options import choice
 from rri_metrics.functional._numerics import can_look_at, last_true, result_dtype
 
 # Each is a mean height, so that all three are on the scale of the values.
 AREAS: dict[str, Callable[[Tensor], Tensor]] = {
-    "mean": lambda curves: curves.mean(1),
-    "trapezoid": lambda curves: torch.trapezoid(curves) / (curves.shape[1] - 1),
-    "skip_first": lambda curves: curves[:, 1:].mean(1),
+    "mean": lambda curves: curves.mean(-1),
+    "trapezoid": lambda curves: (curves[..., :-1] + curves[..., 1:]).mean(-1) / 2,
+    "skip_first": lambda curves: curves[..., 1:].mean(-1),
 }
 
 
+def area_under_curve(
+    values: TensorLike, valid_mask: TensorLike | None = None, *, auc: str = "mean"
+) -> Float[Tensor, "*batch"]:
+    r"""The mean height of each curve $v_0, \dots, v_H$: what `CurveMetrics` averages as `auc`.
+
+    A curve keeps its last value over masked and NaN points. An area that needs a point before the
+    curve's first value is NaN.
+
+    Args:
+        values: Curves `[B, H + 1]`, or one `[H + 1]`, with H >= 1.
+        valid_mask: The shape of `values`; nonzero is valid.
+        auc: `"mean"` is $\frac{1}{H+1} \sum_{t=0}^{H} v_t$, `"trapezoid"` is
+            $\frac{1}{H} \sum_{t=1}^{H} (v_{t-1} + v_t) / 2$, and `"skip_first"` is
+            $\frac{1}{H} \sum_{t=1}^{H} v_t$.
+
+    Returns:
+        `[B]`, or 0-d for one curve.
+
+    Example:
+        >>> area_under_curve([0.0, 0.5, 0.75, math.nan]).item()
+        0.5
+    """
+    area, values = AREAS[choice("auc", auc, AREAS)], _curves("values", values)
+    if values.shape[-1] < 2:
+        raise wrong_shape("values", "[B, H + 1] or [H + 1], with H >= 1", values)
+    mask = as_mask(valid_mask, values.shape, "`values`")
+    curves = hold_last(widen(values), mask if mask is None else move(mask, values.device))
+    return area(curves).to(result_dtype(values.dtype))
+
+
 def hold_last(
-    values: Float[Tensor, "batch points"], valid: Bool[Tensor, "batch points"]
-) -> Float[Tensor, "batch points"]:
-    """The latest valid and finite value at each point, and NaN before the first."""
-    latest = last_true(valid & values.isfinite(), 1)
-    return values.gather(1, latest.clamp(min=0)).where(latest >= 0, math.nan)
+    values: Float[Tensor, "*batch points"], mask: Bool[Tensor, "*batch points"] | None
+) -> Float[Tensor, "*batch points"]:
+    """At each point, the latest value that is neither masked nor NaN; NaN before the first."""
+    latest = last_true(~values.isnan() if mask is None else ~values.isnan() & mask, -1)
+    return values.gather(-1, latest.clamp(min=0)).where(latest >= 0, math.nan)
 
 
 class StepsToReach(NamedTuple):
@@ -64,7 +95,7 @@ def resample_curves(
 ) -> Float[Tensor, "*batch grid"]:
     """Each curve's last value at or before each cost of `grid`, and NaN before its first.
 
-    A point with a non-finite cost or value is absent.
+    A point is absent if its value is NaN or its cost is not finite.
 
     Args:
         costs: The total cost so far at each point, such as metres or seconds: `[B, H + 1]`, or

@@ -6,7 +6,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rri_metrics.functional import resample_curves, steps_to_reach
+from rri_metrics.functional import area_under_curve, path_length, resample_curves, steps_to_reach
 from tests.support import raises
 
 NAN = math.nan
@@ -53,3 +53,27 @@ def test_resample_curves_with_shared_costs_and_gradients():
 def test_bad_costs(costs, grid, message):
     with raises(ValueError, message):
         resample_curves(costs, [1.0, 2.0, 3.0], grid)
+
+
+@pytest.mark.parametrize(
+    ("auc", "areas"),
+    [("mean", [2.5, math.nan]), ("trapezoid", [8 / 3, math.nan]), ("skip_first", [10 / 3, 2])],
+)
+def test_areas_hold_the_last_value(auc, areas):
+    values = torch.tensor([[0.0, 2.0, 4.0, 99.0], [math.nan, 2.0, math.nan, 2.0]])
+    mask = [[1, 1, 1, 0], [1] * 4]
+    assert area_under_curve(values, mask, auc=auc).tolist() == pytest.approx(areas, nan_ok=True)
+    assert area_under_curve([0.0, 1.0, math.inf], auc=auc) == math.inf
+    with raises(ValueError, "H >= 1"):
+        area_under_curve([1.0], auc=auc)
+
+
+def test_a_path_has_gradients_through_holes_and_stops():
+    path = torch.tensor([[0, 0, 0], [math.nan] * 3, [3, 4, 0], [3, 4, 0], [9, 9, 9]])
+    length = path_length(path.requires_grad_(), [1, 1, 1, 1, 0])
+    length.backward()
+    assert (length.item(), length.dtype) == (5, torch.float32)
+    expected = [[-0.6, -0.8, 0], [0, 0, 0], [0.6, 0.8, 0], [0, 0, 0], [0, 0, 0]]
+    torch.testing.assert_close(path.grad, torch.tensor(expected))
+    lengths = path_length(path.expand(2, 5, 3), [[0] * 5, [1, 0, 0, 0, 0]])
+    assert lengths.tolist() == pytest.approx([math.nan, 0], nan_ok=True)
