@@ -1,8 +1,6 @@
 """`logdict`, the ways to fill one, and its file format."""
 
-from rri_metrics.logs._logdict.core import assemble, logdict
+# Checkpoints that users have stored with a logdict in them name `assemble` by this module.
+from rri_metrics.logs._logdict.core import assemble
 
-__all__ = ["assemble", "logdict"]
-
-# Pickles of a logdict name `assemble` by this module, wherever it is defined.
-assemble.__module__ = __name__
+__all__ = ["assemble"]

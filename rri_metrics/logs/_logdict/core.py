@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from types import MappingProxyType
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import torch
 from torch import Tensor
@@ -12,13 +12,14 @@ from torch.utils import _pytree as pytree
 from rri_metrics._inputs import as_tensor, named_items, of_one_dtype
 from rri_metrics.logs._logdict.tidy import tidy_frame
 from rri_metrics.logs._logdict.trees import Tree, entries, entry_shape, map_leaves, named_leaves
+from rri_metrics.logs._typing import DataFrame
 
-Axes: TypeAlias = dict[str, dict[str, Any]]
+Axes: TypeAlias = dict[str, dict[str, Tree]]  # tensors, unless a pytree function has mapped them
 # For each key, one tree of its `values` and its steps by axis. No axis can be called `values`.
 Records: TypeAlias = dict[str, dict[str, Tree]]
 
 
-class logdict(dict[str, Any]):
+class logdict(dict[str, Tree]):
     """Logged values, and the steps at which they were recorded.
 
     Each step axis is an attribute: a read-only mapping from key to steps. `==` compares values
@@ -37,7 +38,7 @@ class logdict(dict[str, Any]):
 
     _axes: Axes
 
-    def __init__(self, /, data: Mapping[str, Any] = MappingProxyType({}), **steps: Any) -> None:
+    def __init__(self, /, data: Mapping[str, Tree] = MappingProxyType({}), **steps: object) -> None:
         items = named_items("data", data)
         super().__init__({key: map_leaves(partial(as_tensor, key), tree) for key, tree in items})
         lengths = {key: entries(key, value) for key, value in self.items()}
@@ -46,12 +47,12 @@ class logdict(dict[str, Any]):
         self._axes = {name: _checked_axis(name, axis, lengths) for name, axis in steps.items()}
 
     @property
-    def data(self) -> dict[str, Any]:
+    def data(self) -> dict[str, Tree]:
         """The values, as a plain dict."""
         return dict(self)
 
     @property
-    def steps(self) -> Mapping[str, Mapping[str, Any]]:
+    def steps(self) -> Mapping[str, Mapping[str, Tree]]:
         """All step axes by name, read-only."""
         return MappingProxyType({name: MappingProxyType(axis) for name, axis in self._axes.items()})
 
@@ -60,7 +61,7 @@ class logdict(dict[str, Any]):
         """Index values and steps along time: `logs.slice[::2]`. One entry keeps length 1."""
         return _Slicer(self._map)
 
-    def filter(self, predicate: Callable[[str, Any], object]) -> "logdict":
+    def filter(self, predicate: Callable[[str, Tree], object]) -> "logdict":
         """The keys for which `predicate(key, value)` is true, with their steps."""
         return self._select({key: key for key, value in self.items() if predicate(key, value)})
 
@@ -83,7 +84,7 @@ class logdict(dict[str, Any]):
             raise ValueError(f"Expected `mode` to be 'mean', 'first' or 'last', got {mode!r}.")
         return logs.slice[0 if mode == "first" else -1]
 
-    def to_frame(self) -> Any:
+    def to_frame(self) -> DataFrame:
         """A pandas table with one row per number.
 
         Its columns are `key` (nested names joined by `/`), `entry` (the position in time),
@@ -91,12 +92,12 @@ class logdict(dict[str, Any]):
         """
         return tidy_frame(self, self._axes)
 
-    def tree_flatten(self) -> tuple[list[Any], Any]:
+    def tree_flatten(self) -> tuple[list[Tree], pytree.TreeSpec]:
         """The leaves, values before steps, and the structure that `tree_unflatten` takes."""
         return pytree.tree_flatten(self)
 
     @classmethod
-    def tree_unflatten(cls, structure: Any, logs_flat: Iterable[Any]) -> "logdict":
+    def tree_unflatten(cls, structure: pytree.TreeSpec, logs_flat: Iterable[object]) -> "logdict":
         """Undo `tree_flatten`. The leaves may be anything: they are not checked."""
         logs: logdict = pytree.tree_unflatten(logs_flat, structure)
         return logs
@@ -126,7 +127,7 @@ class logdict(dict[str, Any]):
     def __ne__(self, other: object) -> bool:
         return not self == other
 
-    def __getattr__(self, name: str) -> Mapping[str, Any]:
+    def __getattr__(self, name: str) -> Mapping[str, Tree]:
         if name.startswith("_") or name not in self._axes:
             raise AttributeError(f"This logdict has no attribute or step axis `{name}`.")
         return self.steps[name]
@@ -140,12 +141,12 @@ class logdict(dict[str, Any]):
         axes = "".join(f", {name}={axis!r}" for name, axis in self._axes.items())
         return f"logdict({self.data!r}{axes})"
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         return assemble, (self.data, self._axes)
 
     # dict's own mutators do not call each other, so each one is led to `update` or `__delitem__`.
 
-    def update(self, other: Any = (), /, **values: Any) -> None:
+    def update(self, other: Tree = (), /, **values: Tree) -> None:
         """As for a dict. A replaced key loses its steps, and a logdict brings its own."""
         new = other if isinstance(other, logdict) else logdict(dict(other))
         new = new | logdict(values) if values else new.copy()
@@ -154,14 +155,14 @@ class logdict(dict[str, Any]):
         for name, axis in new._axes.items():
             self._axes.setdefault(name, {}).update(axis)
 
-    def __ior__(self, other: Any) -> "logdict":  # type: ignore[override,misc]
+    def __ior__(self, other: Tree) -> "logdict":  # type: ignore[override,misc]
         self.update(other)
         return self
 
-    def __setitem__(self, key: str, value: Any) -> None:
+    def __setitem__(self, key: str, value: Tree) -> None:
         self.update({key: value})
 
-    def setdefault(self, key: str, default: Any = None, /) -> Any:
+    def setdefault(self, key: str, default: Tree = None, /) -> Tree:
         if key not in self:
             self[key] = default
         return self[key]
@@ -170,11 +171,11 @@ class logdict(dict[str, Any]):
         super().__delitem__(key)
         self._forget_steps([key])
 
-    def pop(self, key: str, /, *default: Any) -> Any:
+    def pop(self, key: str, /, *default: Tree) -> Tree:
         self._forget_steps([key])
         return super().pop(key, *default)
 
-    def popitem(self) -> tuple[str, Any]:
+    def popitem(self) -> tuple[str, Tree]:
         key, value = super().popitem()
         self._forget_steps([key])
         return key, value
@@ -208,7 +209,7 @@ class logdict(dict[str, Any]):
         return assemble(select(self), {name: select(axis) for name, axis in self._axes.items()})
 
 
-def assemble(data: Mapping[str, Any], axes: Axes) -> logdict:
+def assemble(data: Mapping[str, Tree], axes: Axes) -> logdict:
     """A logdict of parts that are not checked."""
     logs = logdict.__new__(logdict)
     dict.update(logs, data)
@@ -258,7 +259,7 @@ class _Slicer:
     def __init__(self, map_tensors: Callable[[Callable[[Tensor], Tensor]], logdict]) -> None:
         self._map_tensors = map_tensors
 
-    def __getitem__(self, index: Any) -> logdict:
+    def __getitem__(self, index: object) -> logdict:
         if isinstance(index, slice):
             if index.step is None or index.step > 0:
                 return self._map_tensors(lambda x: x[index])

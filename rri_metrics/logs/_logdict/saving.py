@@ -15,7 +15,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from io import BufferedIOBase
 from pathlib import Path
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -80,7 +79,7 @@ def load(path: str | os.PathLike[str]) -> logdict:
             raise ValueError(f"{path} is damaged: {error}") from None
 
 
-def _describe(tree: Tree, tensors: list[Tensor]) -> dict[str, Any]:
+def _describe(tree: Tree, tensors: list[Tensor]) -> dict[str, object]:
     """`tree` as JSON. Its leaves are appended to `tensors`."""
     if isinstance(tree, Tensor):
         tensors.append(tree.detach())
@@ -95,7 +94,7 @@ def _describe(tree: Tree, tensors: list[Tensor]) -> dict[str, Any]:
     )
 
 
-def _restore(node: Any, file: BufferedIOBase) -> Tree:
+def _restore(node: Tree, file: BufferedIOBase) -> Tree:
     if "tuple" in node:
         return tuple(_restore(branch, file) for branch in node["tuple"])
     if "dict" in node:

@@ -22,12 +22,16 @@ Listener: TypeAlias = list[Callable[[Records], None]]
 _listeners: ContextVar[tuple[Listener, ...]] = ContextVar("rri_metrics.logs", default=())
 
 
-def log(values: Mapping[str, Any], **steps: Any) -> None:
+def log(values: Mapping[str, object], **steps: object) -> None:
     """Record one time entry in every enclosing `spool` and `tap`. Outside them, do nothing.
+
+    An async task logs to the calls that were open when it was created, and a new thread to none.
+    It does not work inside `torch.vmap`.
 
     Args:
         values: Keys to numbers or tensors, which may be nested in dicts or tuples. They are
-            copied and detached.
+            copied and detached, and stay on their device. Python floats become float64. A
+            `logdict` gives its values and not its steps.
         **steps: The position of this entry on each step axis, such as `step=3`.
     """
     if listeners := _listeners.get():
@@ -52,7 +56,7 @@ def spool(f: Callable[P, R]) -> Callable[P, tuple[R, logdict]]:
     """
 
     @contextmanager
-    def collecting() -> Iterator[Callable[[Any], Any]]:
+    def collecting() -> Iterator[Callable[[object], object]]:
         logs, lock = Concatenation(), Lock()  # `asyncio.to_thread` logs from other threads
 
         def append(records: Records) -> None:
@@ -73,7 +77,7 @@ def tap(f: Callable[P, R], callback: Callable[[logdict], object]) -> Callable[P,
     """
 
     @contextmanager
-    def forwarding() -> Iterator[Callable[[Any], Any]]:
+    def forwarding() -> Iterator[Callable[[object], object]]:
         outer = _listeners.get()
 
         def forward(records: Records) -> None:
@@ -89,7 +93,7 @@ def tap(f: Callable[P, R], callback: Callable[[logdict], object]) -> Callable[P,
 
 
 def _around(
-    f: Callable[..., Any], scope: Callable[[], AbstractContextManager[Callable[[Any], Any]]]
+    f: Callable[..., Any], scope: Callable[[], AbstractContextManager[Callable[[object], object]]]
 ) -> Callable[..., Any]:
     """`f` run inside `scope`, which gives the function that finishes its result."""
     if inspect.isgeneratorfunction(f) or inspect.isasyncgenfunction(f):
@@ -98,7 +102,7 @@ def _around(
             "after it has returned. Wrap the function that consumes it."
         )
 
-    def call(*args: Any, **kwargs: Any) -> Any:
+    def call(*args: object, **kwargs: object) -> object:
         with scope() as finish:
             result = f(*args, **kwargs)
             if inspect.iscoroutine(result) or inspect.isgenerator(result):
@@ -109,7 +113,7 @@ def _around(
                 )
             return finish(result)
 
-    async def call_async(*args: Any, **kwargs: Any) -> Any:
+    async def call_async(*args: object, **kwargs: object) -> object:
         with scope() as finish:
             return finish(await f(*args, **kwargs))
 
@@ -136,7 +140,7 @@ def _listening(listeners: tuple[Listener, ...]) -> Iterator[None]:
         _listeners.reset(token)
 
 
-def _records(values: Mapping[str, Any], steps: Mapping[str, Any]) -> Records:
+def _records(values: Mapping[str, object], steps: Mapping[str, object]) -> Records:
     axes = {name: _entry(name, step) for name, step in steps.items()}
     return {
         key: {"values": map_leaves(functools.partial(_entry, key), value), **axes}

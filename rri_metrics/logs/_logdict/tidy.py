@@ -1,7 +1,6 @@
 """A logdict as a pandas table."""
 
 from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
 from torch import Tensor
@@ -9,9 +8,10 @@ from torch import Tensor
 from rri_metrics._extras import needs_extra
 from rri_metrics._inputs import as_operand
 from rri_metrics.logs._logdict.trees import Tree, named_leaves
+from rri_metrics.logs._typing import DataFrame
 
 
-def tidy_frame(data: Mapping[str, Tree], axes: Mapping[str, Mapping[str, Tensor]]) -> Any:
+def tidy_frame(data: Mapping[str, Tree], axes: Mapping[str, Mapping[str, Tensor]]) -> DataFrame:
     """One row per number in `data`, with its steps."""
     with needs_extra("report"):
         import pandas as pd

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, TypeAlias
 
+# Users index into a tree by a structure that only they know, so no narrower type would serve.
 Tree: TypeAlias = Any
 
 
@@ -16,7 +17,7 @@ def map_leaves(function: Callable[..., object], tree: Tree, *others: Tree) -> Tr
     return function(tree, *others)
 
 
-def named_leaves(name: str, tree: Tree) -> Iterator[tuple[str, Any]]:
+def named_leaves(name: str, tree: Tree) -> Iterator[tuple[str, Tree]]:
     """Each leaf with its path from `name`, joined by `/`."""
     if isinstance(tree, Mapping):
         for key, branch in tree.items():

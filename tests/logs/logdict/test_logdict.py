@@ -260,7 +260,5 @@ def test_import_loads_no_optional_dependency():
     assert not optional & set(run_python("-c", code).split())
 
 
-def test_pickles_name_assemble_where_the_first_release_had_it():
-    released = b"crri_metrics.logs._logdict\nassemble\n"
-    assert pickle.dumps(example(), protocol=0).startswith(released)
-    assert pickle.loads(released + b"(}}tR.") == logdict()
+def test_a_pickle_from_the_first_release_opens():
+    assert pickle.loads(b"crri_metrics.logs._logdict\nassemble\n(}}tR.") == logdict()
