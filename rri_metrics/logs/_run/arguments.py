@@ -6,20 +6,19 @@ import re
 import time
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
-from typing import Any, NamedTuple, TypeAlias
+from typing import NamedTuple, Protocol, TypeAlias, runtime_checkable
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from rri_metrics._inputs import as_array, as_tensor, python_scalar
-from rri_metrics.logs._run.points import Column
+from rri_metrics.logs._run.points import Coordinate
 
 AttributeValue: TypeAlias = str | int | float | bool
 
 _RESERVED_PATHS = ("environment_id", "latest_episode", "latest_rl_step")
 _TEXT = re.compile(r"[^\x00\ud800-\udfff]+")
-_TRACKED = ("env", "episode", "episode_return", "length")
 _MAX_ENV_BYTES = 128
 _LIMIT = 2**63 - 1
 
@@ -29,6 +28,20 @@ class Attribute(NamedTuple):
     episode: int
     path: str
     value: AttributeValue
+
+
+@runtime_checkable
+class FinishedEpisodes(Protocol):
+    """What `EpisodeTracker.update` returns. It may also have `agent_ids` and `extras`."""
+
+    @property
+    def env(self) -> Tensor: ...
+    @property
+    def episode(self) -> Tensor: ...
+    @property
+    def episode_return(self) -> Tensor: ...
+    @property
+    def length(self) -> Tensor: ...
 
 
 def text(argument: str, value: object) -> str:
@@ -83,7 +96,7 @@ def index(argument: str, value: object) -> int:
     return value
 
 
-def indices(argument: str, value: object, count: int) -> Column:
+def indices(argument: str, value: object, count: int) -> Coordinate:
     """One index for all of `count` values, or an array with one for each."""
     if getattr(value, "ndim", None) == 0 or isinstance(value, numbers.Number):
         return index(argument, value)
@@ -125,9 +138,11 @@ def exact_float(argument: str, value: int | float) -> float:
     return value if isinstance(value, float) else float(floats(argument, value)[0])
 
 
-def finished(episodes: Any, prefix: object) -> tuple[list[str], list[int], Column, np.ndarray]:
+def finished(
+    episodes: object, prefix: object
+) -> tuple[list[str], list[int], Coordinate, np.ndarray]:
     """A tracker's result: names, environments, episode numbers, and the values name by name."""
-    if not all(hasattr(episodes, field) for field in _TRACKED):
+    if not isinstance(episodes, FinishedEpisodes):
         raise ValueError(
             "Expected `episodes` to be the result of `EpisodeTracker.update`, "
             f"got {type(episodes).__name__}."
@@ -182,7 +197,7 @@ def _array_names(content: bytes, dtype: np.dtype) -> tuple[str, ...]:
     return tuple(map(_plain_name, np.frombuffer(content, dtype).tolist()))
 
 
-def timestamps(value: object, count: int) -> Column:
+def timestamps(value: object, count: int) -> Coordinate:
     """Milliseconds since 1970; by default, now."""
     return time.time_ns() // 1_000_000 if value is None else indices("timestamp", value, count)
 

@@ -2,12 +2,12 @@
 
 from collections.abc import Callable, Iterator
 from itertools import chain, islice
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from rri_metrics.logs._run.database import Database
-from rri_metrics.logs._run.points import NO_EPISODE, Points, decode, encode, join
+from rri_metrics.logs._run.database import Database, SqlRow
+from rri_metrics.logs._run.points import NO_EPISODE, SeriesPoints, decode, encode, join
 
 _CHUNK = 8192  # the most points in a chunk
 _SMALL_CHUNK = 1024  # a last chunk with fewer points is rewritten together with the next ones
@@ -24,18 +24,18 @@ class Chunks(NamedTuple):
         sql = "SELECT number FROM chunks WHERE series = ? ORDER BY number"
         return [number for [number] in self.database.execute(sql, self.series)]
 
-    def select(self, clause: str, *parameters: object) -> Iterator[tuple[int, Points]]:
+    def select(self, clause: str, *parameters: object) -> Iterator[tuple[int, SeriesPoints]]:
         """The number and the points of each chunk that `clause` selects, oldest first."""
         where = f"WHERE series = ? AND {clause} ORDER BY number"
         for row in self.database.rows("chunks", where, self.series, *parameters):
             yield row[1], decode(*row[-2:])
 
-    def read(self, episodes: tuple[int, int] = ALL_EPISODES, since: int = -1) -> Points:
+    def read(self, episodes: tuple[int, int] = ALL_EPISODES, since: int = -1) -> SeriesPoints:
         """The points of a closed range of episodes from an RL step on."""
         low, top = episodes
         clause = "top_episode >= ? AND low_episode <= ? AND top_rl_step >= ?"
 
-        def wanted(points: Points) -> Points:
+        def wanted(points: SeriesPoints) -> SeriesPoints:
             if episodes == ALL_EPISODES and since < 0:
                 return points
             in_range = (low <= points.episode) & (points.episode <= top)
@@ -47,20 +47,20 @@ class Chunks(NamedTuple):
             return first[0]
         room, width = self.measure("ifnull(sum(points), 0), max(width)", clause, low, top, since)
         # Filled in place: joining the chunks would need the memory twice.
-        dtypes: list[Any] = [np.int64] * 4 + [np.float32 if width == 4 else np.float64]
-        found, count = Points(*(np.empty(room, dtype) for dtype in dtypes)), 0
+        dtypes: list[type] = [np.int64] * 4 + [np.float32 if width == 4 else np.float64]
+        found, count = SeriesPoints(*(np.empty(room, dtype) for dtype in dtypes)), 0
         for points in chain(first, parts):
             for column, part in zip(found, points, strict=True):
                 column[count : count + len(part)] = part
             count += points.size
         return found.take(slice(count))
 
-    def measure(self, aggregates: str, clause: str = "TRUE", *parameters: object) -> Any:
+    def measure(self, aggregates: str, clause: str = "TRUE", *parameters: object) -> SqlRow:
         """SQL aggregates over the chunks that `clause` selects."""
         sql = f"SELECT {aggregates} FROM chunks WHERE series = ? AND {clause}"
-        return self.database.execute(sql, self.series, *parameters).fetchone()
+        return tuple(self.database.execute(sql, self.series, *parameters).fetchone())
 
-    def append(self, points: Points) -> None:
+    def append(self, points: SeriesPoints) -> None:
         [last] = self.measure("ifnull(max(number), -1)")
         first, small = last + 1, "number = ? AND points < ? AND width = ?"
         for number, tail in list(self.select(small, last, _SMALL_CHUNK, points.values.itemsize)):
@@ -68,7 +68,9 @@ class Chunks(NamedTuple):
         for number, start in enumerate(range(0, points.size, _CHUNK), first):
             self._put(number, points.take(slice(start, start + _CHUNK)))
 
-    def drop(self, is_dropped: Callable[[Points], np.ndarray], clause: str, value: int) -> int:
+    def drop(
+        self, is_dropped: Callable[[SeriesPoints], np.ndarray], clause: str, value: int
+    ) -> int:
         """Drop points from the chunks that `clause` selects, and return how many they were."""
         sql = f"SELECT number FROM chunks WHERE series = ? AND {clause}"
         count = 0
@@ -83,7 +85,7 @@ class Chunks(NamedTuple):
                 self._put(number, kept)
         return count
 
-    def _put(self, number: int, points: Points) -> None:
+    def _put(self, number: int, points: SeriesPoints) -> None:
         size = points.size, points.values.itemsize
         bounds = map(int, (points.episode.min(), points.episode.max(), points.rl_step[-1]))
         self.database.put("chunks", self.series, number, *size, *bounds, *encode(points))

@@ -9,13 +9,17 @@ import zlib
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeAlias, TypeVar
+
+from rri_metrics.logs._run.place import OpenedFile, WriterLock
 
 T = TypeVar("T")
+SqlRow: TypeAlias = tuple[Any, ...]
 
 _APPLICATION_ID = int.from_bytes(b"rriR", "big")
 _VERSION = 1
 _LOCK_TIMEOUT = 60.0
+_CLOSE_TIMEOUT = 5.0
 
 # Every row ends in the checksum of its other columns.
 _TABLES = {
@@ -50,10 +54,12 @@ class Database:
         self._name = "The run in memory" if path is None else os.fspath(path)
         self._connection: sqlite3.Connection | None = None
         self._cursors: weakref.WeakSet[sqlite3.Cursor] = weakref.WeakSet()
+        self._file: OpenedFile | None = None
+        self._turn = None if self.path is None else WriterLock(self.path)
         self._is_snapshot = False
         self._opened: list[int] = []  # `_inodes()` as the connection found them
         # What series remember between transactions. A rollback empties it.
-        self.memo: dict[Any, Any] = {}
+        self.memo: dict[object, object] = {}
         if read_only and self.path is None:
             raise ValueError("Expected a `path` with `read_only=True`, got None.")
         if self.path is not None and read_only:
@@ -69,7 +75,7 @@ class Database:
             if verify and not is_new:
                 self.transact(self._verify)
         except BaseException:
-            self.close()
+            self._drop_connection()
             raise
         if read_only:
             return
@@ -77,6 +83,7 @@ class Database:
         self.read_only = False
         if is_new:
             self._create()
+        self._file = None if self.path is None else OpenedFile(self.path)
         # Connected, so that closing folds in the log that a killed writer left.
         self.transact(lambda: None)
 
@@ -85,6 +92,9 @@ class Database:
     ) -> T:
         """Run `job` on one consistent view. Unless its writes are committed, `undo` is called."""
         try:
+            if write:
+                self.check_is_there()
+                self._wait_for_turn(_LOCK_TIMEOUT)
             self._begin(write)
             result = job()
             if write:
@@ -92,12 +102,14 @@ class Database:
             if len(self._opened) < 2:  # SQLite opens the log with its first read
                 self._opened = self._inodes()
             self.execute("COMMIT")
+            self._end_turn()
         except BaseException as error:
             # Ctrl-C may also come just after COMMIT, and a COMMIT that fails may have rolled back.
             is_ours = isinstance(error, sqlite3.Error | UnicodeDecodeError)
             if is_ours or (self._connection is not None and self._connection.in_transaction):
                 undo()
                 self._roll_back()
+            self._end_turn()
             if is_ours:
                 raise self._plain(error) from None
             raise
@@ -111,7 +123,7 @@ class Database:
         marks = "?, " * len(row)
         self.execute(f"REPLACE INTO {table} VALUES ({marks}?)", *row, _checksum(row))
 
-    def rows(self, table: str, clause: str = "", *parameters: object) -> Iterator[tuple[Any, ...]]:
+    def rows(self, table: str, clause: str = "", *parameters: object) -> Iterator[SqlRow]:
         """The rows that `clause` selects, each checked against its checksum."""
         self._cursors.add(cursor := self._connected().cursor())
         for row in cursor.execute(f"SELECT * FROM {table} {clause}", parameters):
@@ -119,12 +131,48 @@ class Database:
                 raise self._damaged(f"a checksum in the table `{table}` does not match")
             yield row[:-1]
 
+    def check_is_there(self) -> None:
+        """Raise if what is written now could never be read."""
+        if self._file is None or self._file.is_at_its_path:
+            return
+        # A connection follows a renamed folder, but a new one would not find it.
+        if self._connection is None or not self._file.is_in_its_folder:
+            raise FileNotFoundError(
+                f"{self._name} was deleted or moved while the run was open, so nothing more can "
+                "be stored in it. Move it back, or open a new RLRun."
+            )
+
     def disconnect(self) -> None:
         """Let go of the file until the next transaction."""
         if self.path is not None:
             self.close()
 
     def close(self) -> None:
+        """The last connection folds the log into the file as it closes, which is a write too."""
+        try:
+            with suppress(sqlite3.Error):  # without a turn, SQLite's own locks still hold
+                if self._connection is not None and self._wait_for_turn(_CLOSE_TIMEOUT):
+                    self._drop_connection()
+                    if self._turn is not None and self._log_size() is None:
+                        self._turn.remove()
+        finally:
+            self._drop_connection()
+            self._end_turn()
+
+    def _wait_for_turn(self, timeout: float) -> bool:
+        """Keep other writers out, and say so. A renamed or read-only folder takes no lock."""
+        if self._turn is None or self._file is None:
+            return False
+        if self._is_snapshot or not self._file.is_at_its_path:
+            return False
+        self._turn.acquire(timeout)
+        return True
+
+    def _end_turn(self) -> None:
+        if self._turn is not None:
+            self._turn.release()
+
+    def _drop_connection(self) -> None:
         connection, self._connection = self._connection, None
         if connection is not None:
             connection.close()
@@ -135,8 +183,9 @@ class Database:
 
     def _begin(self, write: bool) -> None:
         if self._is_snapshot or self._has_lost_its_log():
-            self.close()  # it would never notice a writer who has come since
+            self._drop_connection()  # it would never notice a writer who has come since
         if self._connection is None:
+            self.check_is_there()  # or SQLite would make a new file
             self._opened = []
             self._connection = self._connect()
             # A commit survives the process at once, and a power cut after the next checkpoint.
@@ -272,7 +321,7 @@ class Database:
         return self._damaged(error)
 
 
-def _checksum(row: tuple[Any, ...]) -> int:
+def _checksum(row: tuple[object, ...]) -> int:
     """The CRC-32 of the row's numbers and texts as a JSON list, followed by its blobs."""
     checksum = zlib.crc32(json.dumps([x for x in row if not isinstance(x, bytes)]).encode())
     for blob in row:

@@ -7,16 +7,24 @@ import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from decimal import Decimal
 from itertools import groupby
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias, TypeVar, cast
 
 import numpy as np
 
 from rri_metrics.logs._run import arguments
 from rri_metrics.logs._run.arguments import Attribute
-from rri_metrics.logs._run.points import NO_EPISODE, Points, join, points_of, stretches
-from rri_metrics.logs._run.series import ENVIRONMENT_STEP, EPISODE, Key, Rules, Write, batch_edges
+from rri_metrics.logs._run.points import NO_EPISODE, SeriesPoints, join, points_of, stretches
+from rri_metrics.logs._run.series import (
+    ENVIRONMENT_STEP,
+    EPISODE,
+    Rules,
+    SeriesKey,
+    Write,
+    batch_edges,
+)
 
-Json: TypeAlias = dict[str, Any]
+T = TypeVar("T")
+JsonObject: TypeAlias = dict[str, Any]
 
 MAX_VALUES = 10_000
 _ORDERED, _UNORDERED = "ORDERING_MODE_ABSOLUTE_ORDERED", "ORDERING_MODE_ABSOLUTE_UNORDERED"
@@ -45,7 +53,7 @@ def parse(update: object) -> Message:
     return Message(writes, attributes, hashlib.sha256(content.encode()).hexdigest())
 
 
-def series_json(writes: Iterable[Write]) -> list[Json]:
+def series_json(writes: Iterable[Write]) -> list[JsonObject]:
     """The `rlSeries` field that holds `writes`."""
     return [
         {
@@ -60,7 +68,9 @@ def series_json(writes: Iterable[Write]) -> list[Json]:
     ]
 
 
-def series_messages(key: Key, rules: Rules, chunks: Iterable[Points]) -> Iterator[Json]:
+def series_messages(
+    key: SeriesKey, rules: Rules, chunks: Iterable[SeriesPoints]
+) -> Iterator[JsonObject]:
     """One series as messages of at most `MAX_VALUES` values each."""
     writes: list[Write] = []
     room = MAX_VALUES
@@ -74,7 +84,7 @@ def series_messages(key: Key, rules: Rules, chunks: Iterable[Points]) -> Iterato
         yield {"rlSeries": series_json(writes)}
 
 
-def attributes_message(attributes: Iterable[Attribute]) -> Json:
+def attributes_message(attributes: Iterable[Attribute]) -> JsonObject:
     updates = [
         {
             "environmentId": env,
@@ -86,10 +96,10 @@ def attributes_message(attributes: Iterable[Attribute]) -> Json:
     return {"envAttrUpdates": updates}
 
 
-def _batches(chunks: Iterable[Points], rules: Rules) -> Iterator[Points]:
+def _batches(chunks: Iterable[SeriesPoints], rules: Rules) -> Iterator[SeriesPoints]:
     """The longest batches that the format allows, wherever the chunks were cut."""
     for _, alike in groupby(chunks, lambda chunk: chunk.values.itemsize):
-        unfinished: list[Points] = []
+        unfinished: list[SeriesPoints] = []
         for chunk in alike:
             points = join([*unfinished, chunk])
             *finished, last = (
@@ -102,9 +112,9 @@ def _batches(chunks: Iterable[Points], rules: Rules) -> Iterator[Points]:
         yield from unfinished
 
 
-def _batch_json(batch: Points, rules: Rules) -> Json:
+def _batch_json(batch: SeriesPoints, rules: Rules) -> JsonObject:
     rl_steps, episodes, minors, times, values = batch
-    fields: Json = {"rlStep": str(rl_steps[0])}
+    fields: JsonObject = {"rlStep": str(rl_steps[0])}
     if rules.episodic:
         fields["episode"] = str(episodes[0])
     if (np.diff(minors) == 1).all():
@@ -124,12 +134,12 @@ def _batch_json(batch: Points, rules: Rules) -> Json:
     return fields
 
 
-def _attribute_json(attribute: Attribute) -> Json:
-    value: Any = attribute.value
+def _attribute_json(attribute: Attribute) -> JsonObject:
+    value = attribute.value
     field = next(field for field, kind in _ATTRIBUTE_TYPES.items() if type(value) is kind)
-    if field == "intValue":
-        value = str(value)
-    return {"path": attribute.path, field: _float_json(value) if field == "floatValue" else value}
+    if isinstance(value, float):
+        value = _float_json(value)
+    return {"path": attribute.path, field: str(value) if field == "intValue" else value}
 
 
 def _float_json(value: float) -> float | str:
@@ -139,7 +149,7 @@ def _float_json(value: float) -> float | str:
 def _parse_series(entry: object) -> Iterator[Write]:
     names = "metricName", "environmentId", "scale", "labels", "ordering", "rlStepBatches"
     fields = _fields("an `rlSeries` entry", entry, *names)
-    key = Key(
+    key = SeriesKey(
         arguments.text("metricName", fields.get("metricName")),
         _choice("scale", fields.get("scale"), (EPISODE, ENVIRONMENT_STEP)),
         arguments.labels_json(fields.get("labels")),
@@ -152,7 +162,7 @@ def _parse_series(entry: object) -> Iterator[Write]:
         yield Write(key, Rules(ordered, "episode" in batch, *flags), _parse_batch(batch, key.scale))
 
 
-def _parse_batch(fields: Json, scale: str) -> Points:
+def _parse_batch(fields: JsonObject, scale: str) -> SeriesPoints:
     field = _one_of(fields, "values", "valuesF32")
     values = np.array([_scalar(field, value, float) for value in _list(fields, field)])
     if len(values) > MAX_VALUES:
@@ -184,11 +194,11 @@ def _parse_attributes(entry: object) -> Iterator[Attribute]:
     for item in _list(fields, "attributes"):
         attribute = _fields("an attribute", item, "path", *_ATTRIBUTE_TYPES)
         field = _one_of(attribute, *_ATTRIBUTE_TYPES)
-        value = _scalar(field, attribute[field], _ATTRIBUTE_TYPES[field])
+        value: object = _scalar(field, attribute[field], _ATTRIBUTE_TYPES[field])
         yield arguments.attribute(env, episode, attribute.get("path"), value)
 
 
-def _fields(what: str, message: object, *known: str) -> Json:
+def _fields(what: str, message: object, *known: str) -> JsonObject:
     """The fields that are set, by their JSON names. Protobuf's own names are accepted too."""
     if not isinstance(message, Mapping):
         raise ValueError(f"Expected {what} to be a JSON object, got {message!r:.80}.")
@@ -202,32 +212,33 @@ def _fields(what: str, message: object, *known: str) -> Json:
     return fields
 
 
-def _one_of(fields: Json, *names: str) -> str:
+def _one_of(fields: JsonObject, *names: str) -> str:
     present = [name for name in names if name in fields]
     if len(present) != 1:
         raise ValueError(f"Expected exactly one of {', '.join(names)}; got {present or 'none'}.")
     return present[0]
 
 
-def _list(fields: Json, name: str) -> list[Any]:
+def _list(fields: JsonObject, name: str) -> list[object]:
     items = fields.get(name, [])
     if not isinstance(items, list):
         raise ValueError(f"Expected `{name}` to be a list, got {items!r:.80}.")
     return items
 
 
-def _choice(name: str, value: Any, choices: Sequence[object]) -> Any:
-    if value not in choices:
-        raise ValueError(f"Expected `{name}` to be {choices[0]} or {choices[1]}, got {value!r}.")
-    return value
+def _choice(name: str, value: object, choices: Sequence[T]) -> T:
+    for choice in choices:
+        if choice == value:
+            return choice
+    raise ValueError(f"Expected `{name}` to be {choices[0]} or {choices[1]}, got {value!r}.")
 
 
-def _scalar(name: str, value: Any, kind: type) -> Any:
+def _scalar(name: str, value: object, kind: type[T]) -> T:
     """`value` as a `kind`. A number may come as a string, and must survive exactly if integer."""
     if isinstance(value, kind) and (kind is bool or not isinstance(value, bool)):
         return value
     if kind is float and isinstance(value, str) and value in _NON_FINITE.values():
-        return float(value)
+        return cast(T, float(value))
     if (
         kind in (int, float)
         and isinstance(value, int | float | str)
@@ -235,7 +246,7 @@ def _scalar(name: str, value: Any, kind: type) -> Any:
     ):
         number = Decimal(value)
         if math.isfinite(number) and (kind is float or number == int(number)):
-            return kind(number)
+            return cast(T, float(number) if kind is float else int(number))
     raise ValueError(f"Expected `{name}` to hold a JSON {kind.__name__}, got {value!r:.80}.")
 
 
@@ -244,9 +255,9 @@ def _index(name: str, value: object) -> int:
     return arguments.index(name, int(str(value)) if is_digits else _scalar(name, value, int))
 
 
-def _episode(fields: Json) -> int:
+def _episode(fields: JsonObject) -> int:
     return _index("episode", fields["episode"]) if "episode" in fields else NO_EPISODE
 
 
-def _env(fields: Json) -> str:
+def _env(fields: JsonObject) -> str:
     return arguments.env_name(arguments.text("environmentId", fields.get("environmentId")))

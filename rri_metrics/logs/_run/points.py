@@ -7,12 +7,12 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-Column: TypeAlias = int | np.ndarray  # one number for all points, or one for each
+Coordinate: TypeAlias = int | np.ndarray  # one number for all points, or one for each
 
 NO_EPISODE = -1
 
 
-class Points(NamedTuple):
+class SeriesPoints(NamedTuple):
     """One int64 column for each coordinate, and the float32 or float64 values.
 
     On the episode scale, `episode` and `minor` are the same.
@@ -28,19 +28,23 @@ class Points(NamedTuple):
     def size(self) -> int:
         return len(self.values)
 
-    def take(self, index: slice | np.ndarray) -> "Points":
-        return Points(*[column[index] for column in self])
+    def take(self, index: slice | np.ndarray) -> "SeriesPoints":
+        return SeriesPoints(*[column[index] for column in self])
 
 
-def points_of(values: np.ndarray, *coordinates: Column) -> Points:
+def points_of(values: np.ndarray, *coordinates: Coordinate) -> SeriesPoints:
     columns = np.empty((4, len(values)), np.int64)
     for place, coordinate in enumerate(coordinates):
         columns[place] = coordinate
-    return Points._make([*columns, values])
+    return SeriesPoints._make([*columns, values])
 
 
-def join(parts: Sequence[Points]) -> Points:
-    return parts[0] if len(parts) == 1 else Points(*map(np.concatenate, zip(*parts, strict=True)))
+def join(parts: Sequence[SeriesPoints]) -> SeriesPoints:
+    return (
+        parts[0]
+        if len(parts) == 1
+        else SeriesPoints(*map(np.concatenate, zip(*parts, strict=True)))
+    )
 
 
 def changes(column: np.ndarray) -> np.ndarray:
@@ -63,7 +67,7 @@ def count_within(column: np.ndarray, first: int, out: np.ndarray) -> np.ndarray:
     return out.cumsum(out=out)
 
 
-def encode(points: Points) -> tuple[bytes, bytes]:
+def encode(points: SeriesPoints) -> tuple[bytes, bytes]:
     """The coordinates, and the values, as little-endian bytes.
 
     The four coordinate columns are laid end to end. Their differences are mostly long runs of 0
@@ -77,11 +81,11 @@ def encode(points: Points) -> tuple[bytes, bytes]:
     return zlib.compress(runs.tobytes(), 1), values.tobytes()
 
 
-def decode(coordinates: bytes, values: bytes) -> Points:
+def decode(coordinates: bytes, values: bytes) -> SeriesPoints:
     differences, lengths = np.frombuffer(zlib.decompress(coordinates), "<i8").reshape(2, -1)
     rl_step, episode, minor, timestamp = np.repeat(differences, lengths).cumsum().reshape(4, -1)
     dtype = f"<f{len(values) // len(minor)}"
-    return Points(rl_step, episode, minor, timestamp, np.frombuffer(values, dtype))
+    return SeriesPoints(rl_step, episode, minor, timestamp, np.frombuffer(values, dtype))
 
 
 def _gaps(places: np.ndarray, before: int) -> np.ndarray:

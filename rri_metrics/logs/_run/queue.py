@@ -6,10 +6,10 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from rri_metrics.logs._run.points import Column, Points, changes, stretches
-from rri_metrics.logs._run.series import Cursor, Key, Rules, Series, counts_steps
+from rri_metrics.logs._run.points import Coordinate, SeriesPoints, changes, stretches
+from rri_metrics.logs._run.series import Cursor, Rules, SeriesKey, StoredSeries, counts_steps
 
-Load: TypeAlias = Callable[[list[Key]], list[Series]]
+Load: TypeAlias = Callable[[list[SeriesKey]], list[StoredSeries]]
 
 _MAX_POINTS = 100_000
 # A commit has a cost for each series, so thousands of environments get more room.
@@ -31,15 +31,15 @@ class Call(NamedTuple):
     rules: Rules
     values: np.ndarray
     rl_step: int
-    episode: Column
-    minor: Column  # unused where the run counts steps, which it does at the commit
-    timestamp: Column
+    episode: Coordinate
+    minor: Coordinate  # unused where the run counts steps, which it does at the commit
+    timestamp: Coordinate
 
 
 class Slot(NamedTuple):
     """A series, the rules that its queued points assume, and its cursor as the file had it."""
 
-    key: Key
+    key: SeriesKey
     rules: Rules
     cursor: Cursor
 
@@ -53,18 +53,18 @@ class Staged(NamedTuple):
     total: int  # the points in the queue, up to and including these
 
 
-class Queue:
+class PointQueue:
     """Holds only points that lie beyond all of their series, which no rule can refuse.
 
-    For any other point, `Series.admit` decides. A call is held by appending it to `held`, and all
-    else is derived from that, so an interrupt leaves all of the call or none.
+    For any other point, `StoredSeries.admit` decides. A call is held by appending it to `held`,
+    and all else is derived from that, so an interrupt leaves all of the call or none.
     """
 
     def __init__(self, seconds: float) -> None:
         self._due = time.monotonic() + seconds
         self._slots: list[Slot] = []
         self._numbers: dict[tuple[str, str, str, Rules], dict[str, int]] = {}  # slots by env
-        self._rules: dict[Key, Rules] = {}
+        self._rules: dict[SeriesKey, Rules] = {}
         self._recent: tuple[object, np.ndarray, bool] = None, np.empty(0), False
         # A column per slot, which may lack the last held call. `top_episode` stays as in the file.
         self._cursors = np.empty((4, 0), np.int64)
@@ -100,7 +100,9 @@ class Queue:
         numbers = np.tile(numbers, len(call.names))
         return call._replace(episode=numbers, minor=numbers)
 
-    def by_series(self, staged: Sequence[Staged]) -> Iterator[tuple[Slot, Points, np.ndarray]]:
+    def by_series(
+        self, staged: Sequence[Staged]
+    ) -> Iterator[tuple[Slot, SeriesPoints, np.ndarray]]:
         """Each series of some calls, its points, and the bytes that each value came in."""
         if not staged:
             return
@@ -120,7 +122,7 @@ class Queue:
             own = order[stretch]
             own_calls = origin[own].astype(np.intp)
             *points, width = (x[own if len(x) == len(slots) else own_calls] for x in columns)
-            yield self._slots[slots[own[0]]], Points(*points), width
+            yield self._slots[slots[own[0]]], SeriesPoints(*points), width
 
     def _goes_on(self, call: Call, slots: np.ndarray) -> bool:
         """The usual vector step: the environments of the last call, each in the same episode."""
@@ -181,7 +183,7 @@ class Queue:
         family = call.scale, call.labels, call.rules
         numbers = {name: self._numbers.setdefault((name, *family), {}) for name in call.names}
         keys = [
-            Key(name, call.scale, call.labels, env)
+            SeriesKey(name, call.scale, call.labels, env)
             for name in call.names
             for env in dict.fromkeys(call.envs)
             if env not in numbers[name]
@@ -199,7 +201,7 @@ class Queue:
             numbers[key.name][key.env] = slot
 
 
-def _joined(parts: Sequence[Column], sizes: list[int]) -> np.ndarray:
+def _joined(parts: Sequence[Coordinate], sizes: list[int]) -> np.ndarray:
     """One column of many calls: an item per call if each has one number, else one per point."""
     if set(map(type, parts)) == {int}:
         return np.array(parts, np.int64)

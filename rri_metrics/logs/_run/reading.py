@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterable, Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,15 +11,16 @@ from rri_metrics.logs._logdict.core import logdict
 from rri_metrics.logs._run import arguments
 from rri_metrics.logs._run.chunks import ALL_EPISODES
 from rri_metrics.logs._run.database import Database
-from rri_metrics.logs._run.points import Points, count_within
+from rri_metrics.logs._run.points import SeriesPoints, count_within
 from rri_metrics.logs._run.series import (
     EPISODE,
     ML_STEP,
     SCALES,
-    Key,
-    Series,
+    SeriesKey,
+    StoredSeries,
     counts_steps,
 )
+from rri_metrics.logs._typing import DataFrame
 
 
 class SeriesInfo(NamedTuple):
@@ -38,7 +39,7 @@ def find(
     env: object = None,
     labels: object = None,
     scale: object = None,
-) -> Iterator[Series]:
+) -> Iterator[StoredSeries]:
     """The series that match all arguments but None, oldest first."""
     if scale not in (None, *SCALES):
         raise ValueError(f"Expected `scale` to be one of {', '.join(SCALES)}; got {scale!r}.")
@@ -52,10 +53,12 @@ def find(
     # With the scale left open, SQLite could use no more of the primary key than the name.
     where = " AND ".join([f"scale IN {SCALES}", *(f"{column} = ?" for column in wanted)])
     rows = database.rows("series", f"WHERE {where} ORDER BY id", *wanted.values())
-    return (Series.of_row(database, row) for row in rows)
+    return (StoredSeries.of_row(database, row) for row in rows)
 
 
-def find_one(database: Database, name: str, env: object, labels: object, scale: object) -> Series:
+def find_one(
+    database: Database, name: str, env: object, labels: object, scale: object
+) -> StoredSeries:
     scale = ML_STEP if env is None and scale is None else scale
     found = list(find(database, name, env, {} if labels is None else labels, scale))
     if env is None:
@@ -72,12 +75,12 @@ def find_one(database: Database, name: str, env: object, labels: object, scale: 
     return found[0]
 
 
-def info_of(series: Series) -> SeriesInfo:
+def info_of(series: StoredSeries) -> SeriesInfo:
     name, scale, labels, env = series.key
     return SeriesInfo(name, scale, json.loads(labels), env or None, series.points)
 
 
-def logs_of(series: Series, episode: object) -> logdict:
+def logs_of(series: StoredSeries, episode: object) -> logdict:
     episodes = ALL_EPISODES if episode is None else (arguments.index("episode", episode),) * 2
     points, axes = _in_order(series, episodes)
     if episode is not None and "episode" not in axes:
@@ -86,7 +89,7 @@ def logs_of(series: Series, episode: object) -> logdict:
     return logdict({name: points.values}, **{axis: {name: steps} for axis, steps in axes.items()})
 
 
-def frame_of(found: Iterable[Series]) -> Any:
+def frame_of(found: Iterable[StoredSeries]) -> DataFrame:
     with needs_extra("report"):
         import pandas as pd
     keys, parts = [], []
@@ -105,9 +108,9 @@ def frame_of(found: Iterable[Series]) -> Any:
         return np.concatenate([np.empty(0, dtype), *own], dtype=dtype)
 
     owner = np.arange(len(keys)).repeat(sizes)
-    columns: dict[str, Any] = {
+    columns: dict[str, object] = {
         field: pd.Categorical([key[place] or None for key in keys])[owner]
-        for place, field in enumerate(Key._fields)
+        for place, field in enumerate(SeriesKey._fields)
     }
     columns["rl_step"] = joined("rl_step")
     for axis in "episode", "env_step":
@@ -118,7 +121,9 @@ def frame_of(found: Iterable[Series]) -> Any:
     return pd.DataFrame(columns, copy=False)
 
 
-def _in_order(series: Series, episodes: tuple[int, int]) -> tuple[Points, dict[str, np.ndarray]]:
+def _in_order(
+    series: StoredSeries, episodes: tuple[int, int]
+) -> tuple[SeriesPoints, dict[str, np.ndarray]]:
     """The points of a series, and the step axes that it has, sorted along those."""
     key, rules = series.key, series.rules
     points = series.chunks.read(episodes)

@@ -2,9 +2,9 @@
 
 import json
 import os
-import weakref
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple, SupportsIndex, TypeAlias
+from multiprocessing.util import Finalize
+from typing import NamedTuple, SupportsIndex, TypeAlias
 
 import numpy as np
 from torch import Tensor
@@ -12,18 +12,27 @@ from torch import Tensor
 from rri_metrics._inputs import TensorLike
 from rri_metrics.logs._logdict.core import logdict
 from rri_metrics.logs._run import arguments, messages
-from rri_metrics.logs._run.arguments import Attribute, AttributeValue
-from rri_metrics.logs._run.database import Database
-from rri_metrics.logs._run.points import NO_EPISODE, Column, Points
+from rri_metrics.logs._run.arguments import Attribute, AttributeValue, FinishedEpisodes
+from rri_metrics.logs._run.database import Database, SqlRow
+from rri_metrics.logs._run.messages import JsonObject
+from rri_metrics.logs._run.points import NO_EPISODE, Coordinate, SeriesPoints
 from rri_metrics.logs._run.queue import Call
 from rri_metrics.logs._run.reading import SeriesInfo, find, find_one, frame_of, info_of, logs_of
-from rri_metrics.logs._run.series import ENVIRONMENT_STEP, EPISODE, ML_STEP, Rules, Series, Write
-from rri_metrics.logs._run.store import Store
-from rri_metrics.logs._sinks.base import Arrays, Scalars, Sink, flatten
+from rri_metrics.logs._run.series import (
+    ENVIRONMENT_STEP,
+    EPISODE,
+    ML_STEP,
+    Rules,
+    StoredSeries,
+    Write,
+)
+from rri_metrics.logs._run.store import RunStore
+from rri_metrics.logs._sinks.base import Arrays, Scalars, Settings, Sink, flatten
+from rri_metrics.logs._typing import DataFrame
 
 Env: TypeAlias = str | SupportsIndex
 Envs: TypeAlias = Env | Sequence[Env] | Tensor | np.ndarray
-Labels: TypeAlias = Mapping[str, str] | None
+SeriesLabels: TypeAlias = Mapping[str, str] | None
 
 
 class Latest(NamedTuple):
@@ -38,7 +47,7 @@ class Applied(NamedTuple):
 
     stored: int
     duplicates: int
-    dropped: list[dict[str, Any]]
+    dropped: list[JsonObject]
 
 
 class RLRun(Sink):
@@ -79,16 +88,20 @@ class RLRun(Sink):
         read_only: bool = False,
     ) -> None:
         super().__init__(all_ranks=all_ranks)
-        self._database = Database(path, verify=verify, read_only=read_only)
-        self._store = Store(self._database)
-        weakref.finalize(self, self._store.close)
+        self._store = RunStore(lambda: Database(path, verify=verify, read_only=read_only))
+        self._database = self._store.database
+        # Unlike `weakref.finalize`, this also runs at the end of a `multiprocessing` worker.
+        Finalize(self, self._store.close, exitpriority=0)
 
     def __repr__(self) -> str:
         # From memory alone: a debugger or a traceback may ask in the middle of a call.
         database = self._database
         place = "in memory" if database.path is None else repr(str(database.path))
-        states = ["read-only"] * database.read_only + ["closed"] * self._closed
-        return f"<{type(self).__name__} {', '.join([place, *states])}>"
+        if database.read_only:
+            place += ", read-only"
+        if self._closed:
+            place += ", closed"
+        return f"<{type(self).__name__} {place}>"
 
     def log_episodes(
         self,
@@ -98,7 +111,7 @@ class RLRun(Sink):
         env: Envs,
         rl_step: SupportsIndex,
         episode: TensorLike,
-        labels: Labels = None,
+        labels: SeriesLabels = None,
         ordered: bool = True,
         timestamp: TensorLike | None = None,
     ) -> None:
@@ -107,12 +120,14 @@ class RLRun(Sink):
         Args:
             name: The name of the series.
             values: A number or `[n]` values. Float32 and narrower floats are stored as float32,
-                all else as float64.
-            env: A name or number, or a list of them with one value each.
+                all else as float64. An integer above 2**53 is refused.
+            env: A name or number, or a list of them with one value each. A name has at most 128
+                bytes, `/` in it is read as `-`, and a number stands for its digits.
             rl_step: The training progress, which never decreases within a series.
             episode: The first episode number, or one per value.
             labels: Strings that tell series of one name apart.
-            ordered: Whether episodes must increase. Otherwise they must only be new.
+            ordered: Whether episodes must increase. Otherwise they must only be new, and each
+                that comes out of order costs a commit.
             timestamp: Milliseconds since 1970, for all values or one per value. By default, now.
         """
         array = arguments.floats("values", values)
@@ -122,7 +137,9 @@ class RLRun(Sink):
         names, labels_json = [arguments.text("name", name)], arguments.labels_json(labels)
         self._store.add(Call(names, EPISODE, labels_json, envs, Rules(bool(ordered)), *points))
 
-    def log_finished(self, episodes: Any, *, rl_step: SupportsIndex, prefix: str = "") -> None:
+    def log_finished(
+        self, episodes: FinishedEpisodes, *, rl_step: SupportsIndex, prefix: str = ""
+    ) -> None:
         """Store what `EpisodeTracker.update` returned, as `return`, `length` and each extra.
 
         With agents, the returns are `return/<agent>`. The environments are named `<rank>-<index>`.
@@ -150,7 +167,7 @@ class RLRun(Sink):
         episode: TensorLike | None = None,
         env_steps: TensorLike | None = None,
         from_one: bool = False,
-        labels: Labels = None,
+        labels: SeriesLabels = None,
         ordered: bool = True,
         timestamp: TensorLike | None = None,
     ) -> None:
@@ -174,11 +191,12 @@ class RLRun(Sink):
         self._store.add(Call(names, ENVIRONMENT_STEP, labels_json, envs, rules, *points))
 
     def set_env_attributes(
-        self, env: Env, attributes: Mapping[str, Any], *, episode: SupportsIndex | None = None
+        self, env: Env, attributes: Mapping[str, object], *, episode: SupportsIndex | None = None
     ) -> None:
         """Set attributes from `episode` on, or from the start. They are durable at once.
 
         Values are str, int, float or bool. The keys of nested mappings are joined with `/`.
+        The paths `environment_id`, `latest_episode` and `latest_rl_step` are reserved.
         """
         name = arguments.env_name(env)
         number = NO_EPISODE if episode is None else arguments.index("episode", episode)
@@ -186,10 +204,12 @@ class RLRun(Sink):
         checked = [arguments.attribute(name, number, path, value) for path, value in items]
         self._store.transact(lambda: self._put_attributes(checked), write=True, flush=False)
 
-    def apply(self, update: Mapping[str, Any]) -> Applied:
+    def apply(self, update: Mapping[str, object]) -> Applied:
         """Store a JSON message with `rlSeries` and `envAttrUpdates`, durably, or none of it.
 
-        Duplicates are dropped and reported, so a message may be sent again.
+        Duplicates are dropped and reported, so a message may be sent again. Where the run counts,
+        minor steps are compared within one RL step and episode. Steps 0 and 1 that come again with
+        their stored values and timestamps restart nothing. An unknown field refuses the message.
         """
         writes, attributes, digest = messages.parse(update)
 
@@ -205,13 +225,18 @@ class RLRun(Sink):
         """Keep the points up to `rl_step` and drop all later ones, durably, or none of them.
 
         Call it to resume from an older checkpoint: once per file, before any rank logs.
-        Attributes and the config have no RL step, and stay.
+        Attributes and the config have no RL step, and stay. Steps that a restart of their episode
+        discarded do not come back.
         """
         last = arguments.index("rl_step", rl_step)
         self._store.transact(lambda: self._store.writer.rewind(last), write=True)
 
     def flush(self) -> None:
-        """Commit all that was logged. If the disk is full, raise and keep it for another try."""
+        """Commit all that was logged.
+
+        Raises:
+            OSError: The disk is full, or the file was deleted. The points wait for another try.
+        """
         self._store.flush()
 
     def series(
@@ -219,7 +244,7 @@ class RLRun(Sink):
         name: str,
         *,
         env: Env | None = None,
-        labels: Labels = None,
+        labels: SeriesLabels = None,
         scale: str | None = None,
         episode: SupportsIndex | None = None,
     ) -> logdict:
@@ -246,9 +271,9 @@ class RLRun(Sink):
         name: str | None = None,
         *,
         env: Env | None = None,
-        labels: Labels = None,
+        labels: SeriesLabels = None,
         scale: str | None = None,
-    ) -> Any:
+    ) -> DataFrame:
         """A pandas table with a row per point, of all series that match the given arguments.
 
         Its columns are `name`, `scale`, `labels` (as JSON), `env`, `rl_step`, `episode`,
@@ -283,11 +308,11 @@ class RLRun(Sink):
         found = self._attributes(arguments.env_name(env), last)
         return {attribute.path: attribute.value for attribute in found}
 
-    def config(self) -> dict[str, Any]:
+    def config(self) -> Settings:
         """What `write_config` stored. A later value replaces an earlier one of its key."""
         return {json.loads(key): json.loads(value) for key, value in self._rows("config")}
 
-    def export(self) -> Iterator[dict[str, Any]]:
+    def export(self) -> Iterator[JsonObject]:
         """All attributes and RL series, as messages for `apply` of at most 10,000 values each."""
         for env in self.environments():
             attributes = self._attributes(env)
@@ -302,11 +327,11 @@ class RLRun(Sink):
                 chunks = (part for number in numbers for part in self._chunk(series, number))
                 yield from messages.series_messages(series.key, series.rules, chunks)
 
-    def _chunk(self, series: Series, number: int) -> list[Points]:
+    def _chunk(self, series: StoredSeries, number: int) -> list[SeriesPoints]:
         found = series.chunks.select("number = ?", number)
         return self._store.transact(lambda: [points for _, points in found], flush=False)
 
-    def _rows(self, table: str, clause: str = "", *parameters: object) -> list[tuple[Any, ...]]:
+    def _rows(self, table: str, clause: str = "", *parameters: object) -> list[SqlRow]:
         found = self._database.rows(table, clause, *parameters)
         return self._store.transact(lambda: list(found), flush=False)
 
@@ -325,7 +350,7 @@ class RLRun(Sink):
         points = _points(values, step, NO_EPISODE, step, None)
         self._store.add(Call(names, ML_STEP, "{}", [""], Rules(), *points))
 
-    def _write_config(self, config: dict[str, Any]) -> None:
+    def _write_config(self, config: Settings) -> None:
         def store() -> None:
             for key, value in config.items():
                 self._database.put("config", json.dumps(key), json.dumps(value))
@@ -333,17 +358,18 @@ class RLRun(Sink):
         self._store.transact(store, write=True, flush=False)
 
     def _close(self) -> None:
+        self._store.flush()
         self._store.close()
 
 
-def _minor_steps(argument: str, value: object, envs: Sequence[str], count: int) -> Column:
+def _minor_steps(argument: str, value: object, envs: Sequence[str], count: int) -> Coordinate:
     """One number is the first of several in one series, and is shared across series."""
     return (arguments.consecutive if len(envs) == 1 else arguments.indices)(argument, value, count)
 
 
 def _points(
-    values: np.ndarray, rl_step: object, episodes: Column, minors: Column, timestamp: object
-) -> tuple[np.ndarray, int, Column, Column, Column]:
+    values: np.ndarray, rl_step: object, episodes: Coordinate, minors: Coordinate, timestamp: object
+) -> tuple[np.ndarray, int, Coordinate, Coordinate, Coordinate]:
     """The last fields of a `Call`."""
     times = arguments.timestamps(timestamp, len(values))
     return values, arguments.index("rl_step", rl_step), episodes, minors, times

@@ -3,20 +3,20 @@
 import json
 from collections.abc import Iterator
 from itertools import groupby
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 
 from rri_metrics.logs._run.chunks import ALL_EPISODES, Chunks
-from rri_metrics.logs._run.database import Database
-from rri_metrics.logs._run.points import NO_EPISODE, Points, changes, join, stretches
+from rri_metrics.logs._run.database import Database, SqlRow
+from rri_metrics.logs._run.points import NO_EPISODE, SeriesPoints, changes, join, stretches
 
 ML_STEP, EPISODE, ENVIRONMENT_STEP = SCALES = ("ML_STEP", "EPISODE", "ENVIRONMENT_STEP")
 
 _WHERE_KEY = "WHERE name = ? AND scale = ? AND labels = ? AND env = ?"
 
 
-class Key(NamedTuple):
+class SeriesKey(NamedTuple):
     """The identity of a series. `labels` is canonical JSON, and `env` is empty per update."""
 
     name: str
@@ -50,9 +50,9 @@ class Cursor(NamedTuple):
 class Write(NamedTuple):
     """Points for one series, and the rules that they assume."""
 
-    key: Key
+    key: SeriesKey
     rules: Rules
-    points: Points
+    points: SeriesPoints
 
 
 class Refused(ValueError):
@@ -64,7 +64,7 @@ def counts_steps(scale: str, rules: Rules) -> bool:
     return scale == ENVIRONMENT_STEP and not rules.own_numbering
 
 
-def batch_edges(points: Points, rules: Rules) -> np.ndarray:
+def batch_edges(points: SeriesPoints, rules: Rules) -> np.ndarray:
     """For each gap between points, whether a batch ends there, at a new RL step or episode."""
     return np.asarray(changes(points.rl_step) | (changes(points.episode) & rules.episodic))
 
@@ -77,28 +77,29 @@ class Places:
 
     def __init__(self, chunks: Chunks, low_episode: int, since: int) -> None:
         self.low_episode, self.since = low_episode, since
+        self.row: SqlRow = ()  # the series as last saved; another row means another writer
         self._taken: set[tuple[int, int]] = set()
         self.top_minor: dict[int, int] = {}  # by episode
         self.add(chunks.read((low_episode, ALL_EPISODES[1]), since))
 
-    def add(self, points: Points) -> None:
+    def add(self, points: SeriesPoints) -> None:
         for episode, minor in _places(points):
             self._taken.add((episode, minor))
             self.top_minor[episode] = max(minor, self.top_minor.get(episode, -1))
 
-    def lacks(self, points: Points) -> np.ndarray:
+    def lacks(self, points: SeriesPoints) -> np.ndarray:
         return np.array([place not in self._taken for place in _places(points)])
 
 
-class Series:
+class StoredSeries:
     """A series as one transaction sees it. `save` stores what the other methods changed."""
 
-    def __init__(self, database: Database, key: Key) -> None:
+    def __init__(self, database: Database, key: SeriesKey) -> None:
         self._database = database
-        self._taken: list[Points] = []
+        self._taken: list[SeriesPoints] = []
         self._offered: dict[int, int] = {}  # for each episode, the last minor step given to `admit`
         self._places: Places | None = None
-        self._row: tuple[Any, ...] = ()
+        self._row: SqlRow = ()
         self.key = key
         self.id: int | None = None
         self.is_fixed = False
@@ -108,14 +109,14 @@ class Series:
         self.last_message = ""
 
     @staticmethod
-    def load(database: Database, key: Key) -> "Series":
+    def load(database: Database, key: SeriesKey) -> "StoredSeries":
         """The stored series, or an empty one."""
         rows = list(database.rows("series", _WHERE_KEY, *key))
-        return Series.of_row(database, rows[0]) if rows else Series(database, key)
+        return StoredSeries.of_row(database, rows[0]) if rows else StoredSeries(database, key)
 
     @staticmethod
-    def of_row(database: Database, row: tuple[Any, ...]) -> "Series":
-        series = Series(database, Key(*row[:4]))
+    def of_row(database: Database, row: SqlRow) -> "StoredSeries":
+        series = StoredSeries(database, SeriesKey(*row[:4]))
         series._row, series.id, series.points, series.last_message = row, row[4], row[13], row[14]
         series.rules, series.is_fixed = Rules(*map(bool, row[5:9])), True
         series.cursor = Cursor(*row[9:13])
@@ -148,7 +149,9 @@ class Series:
         self.check(rules)
         self.rules, self.is_fixed = rules, True
 
-    def admit(self, points: Points, *, restarts: Literal["any", "first", "none"]) -> list[Points]:
+    def admit(
+        self, points: SeriesPoints, *, restarts: Literal["any", "first", "none"]
+    ) -> list[SeriesPoints]:
         """Take the new ones of `points`, and return the duplicates.
 
         `restarts` says which steps may restart their episode: any that are not merely sent again,
@@ -156,8 +159,9 @@ class Series:
         """
         duplicates = []
         if not self.rules.ordered and self._places is None:
-            row, places = self._database.memo.pop(self.key, (None, None))
-            self._places = places if row == self._row and not self._taken else None
+            places = self._database.memo.pop(self.key, None)
+            if isinstance(places, Places) and places.row == self._row and not self._taken:
+                self._places = places
         falls = points.minor[1:] <= points.minor[:-1]
         for part in stretches(batch_edges(points, self.rules) | falls):
             batch = points.take(part)
@@ -167,7 +171,7 @@ class Series:
                 duplicates.append(batch.take(~is_new))
         return duplicates
 
-    def extend(self, points: Points, last_minor: int = -1) -> None:
+    def extend(self, points: SeriesPoints, last_minor: int = -1) -> None:
         """Take points that are known to be new. Their episode may hold `last_minor` already."""
         self._taken.append(points)
         rl_step, episode, minor = (int(column[-1]) for column in points[:3])
@@ -205,9 +209,10 @@ class Series:
             self._database.execute(f"DELETE FROM series {_WHERE_KEY}", *self.key)
         self._database.memo.pop(self.key, None)
         if self._places is not None:
-            self._database.memo[self.key] = self._row, self._places
+            self._places.row = self._row
+            self._database.memo[self.key] = self._places
 
-    def _admit_batch(self, batch: Points, restarts: str) -> np.ndarray:
+    def _admit_batch(self, batch: SeriesPoints, restarts: str) -> np.ndarray:
         """Which points were new, of some that share an RL step and whose minor steps increase."""
         if batch.rl_step[0] < self.cursor.rl_step:
             return np.zeros(batch.size, bool)
@@ -221,7 +226,7 @@ class Series:
             self.extend(batch.take(is_new), last)
         return is_new
 
-    def _compare(self, batch: Points) -> tuple[np.ndarray, int]:
+    def _compare(self, batch: SeriesPoints) -> tuple[np.ndarray, int]:
         """Which points are not stored yet, and the highest minor step that they could repeat."""
         rl_step, episode, minor = (int(column[0]) for column in batch[:3])
         cursor, ordered, since = self.cursor, self.rules.ordered, self._since(rl_step)
@@ -242,7 +247,7 @@ class Series:
             return places.lacks(batch), places.top_minor.get(episode, -1)
         return batch.minor > last, last
 
-    def _is_restart(self, batch: Points, restarts: str) -> bool:
+    def _is_restart(self, batch: SeriesPoints, restarts: str) -> bool:
         """Whether a batch that goes back to step 0 or 1 starts its episode anew."""
         episode = int(batch.episode[0])
         if restarts == "none" or not (self.rules.own_numbering and self.rules.episodic):
@@ -269,5 +274,5 @@ class Series:
         return self.chunks
 
 
-def _places(points: Points) -> Iterator[tuple[int, int]]:
+def _places(points: SeriesPoints) -> Iterator[tuple[int, int]]:
     return zip(points.episode.tolist(), points.minor.tolist(), strict=True)

@@ -11,9 +11,9 @@ from threading import RLock, Timer
 from typing import NamedTuple, TypeVar
 
 from rri_metrics.logs._run.database import Database
-from rri_metrics.logs._run.queue import Call, Queue, Staged
-from rri_metrics.logs._run.series import ML_STEP, Key, Refused, Series
-from rri_metrics.logs._run.writer import Writer
+from rri_metrics.logs._run.queue import Call, PointQueue, Staged
+from rri_metrics.logs._run.series import ML_STEP, Refused, SeriesKey, StoredSeries
+from rri_metrics.logs._run.writer import SeriesWriter
 
 T = TypeVar("T")
 
@@ -24,29 +24,36 @@ _POINT_SECONDS = 5.0
 class Queues(NamedTuple):
     """Per-update metrics wait apart: a commit a second is too dear for thousands of series."""
 
-    points: Queue
-    updates: Queue
+    points: PointQueue
+    updates: PointQueue
 
 
-class Store:
+class RunStore:
     """A database behind two queues. A call that its queue cannot hold is committed at once.
 
     Work is passed in as functions. Ctrl-C within a context manager's own code would leave its
     transaction open.
     """
 
-    def __init__(self, database: Database) -> None:
-        self.database = database
+    def __init__(self, open_database: Callable[[], Database]) -> None:
         self.lock = RLock()
         self._closed = False
         self._may_be_busy = False
-        self.start_afresh()
-        _stores.add(self)
+        self._is_inherited = False
+        with _fork_lock:  # a fork must know of every connection
+            self.database = open_database()
+            self._start_afresh()
+            _stores.add(self)
 
-    def start_afresh(self) -> None:
-        """Forget what is queued, and what this object has written."""
-        self.writer = Writer(self.database)
-        self._queues = Queues(Queue(_POINT_SECONDS), Queue(_UPDATE_SECONDS))
+    def inherit(self) -> None:
+        """Become the store of a forked child. What is queued for the file is the parent's."""
+        self._is_inherited = True
+        if self.database.path is not None:
+            self._start_afresh()
+
+    def _start_afresh(self) -> None:
+        self.writer = SeriesWriter(self.database)
+        self._queues = Queues(PointQueue(_POINT_SECONDS), PointQueue(_UPDATE_SECONDS))
         self._timer: Timer | None = None
 
     def add(self, call: Call, *, renumber: bool = False) -> None:
@@ -65,7 +72,7 @@ class Store:
         return self._alone(run)
 
     def flush(self) -> None:
-        self._alone(self._commit)
+        self._alone(self._flush)
 
     def close(self) -> None:
         self._alone(self._close)
@@ -103,7 +110,8 @@ class Store:
         staged = queue.stage(call, self._load)
         # Series are listed in the order of their first calls, so a new name must not overtake.
         is_new_name = is_update and queue.has_new_series
-        may_wait = queue.can_hold(staged) and not is_new_name
+        # A forked worker ends without closing what it inherited, and a pool even kills it.
+        may_wait = queue.can_hold(staged) and not is_new_name and not self._is_inherited
         if may_wait and (not is_update or self._set_timer()):
             queue.held.append(staged)
         else:
@@ -133,7 +141,9 @@ class Store:
     ) -> None:
         """Store the queues, and then a call that they did not hold. After a failure, they stay."""
         old = self._queues
-        new = Queues(old.points if only_updates else Queue(_POINT_SECONDS), Queue(_UPDATE_SECONDS))
+        new = Queues(
+            old.points if only_updates else PointQueue(_POINT_SECONDS), PointQueue(_UPDATE_SECONDS)
+        )
         queues = [old.updates] if only_updates else list(old)
 
         def store() -> list[Refused]:
@@ -160,8 +170,15 @@ class Store:
                 f"flush were not stored. {conflicts[0]}"
             )
 
-    def _load(self, keys: list[Key]) -> list[Series]:
-        return self.database.transact(lambda: [Series.load(self.database, key) for key in keys])
+    def _load(self, keys: list[SeriesKey]) -> list[StoredSeries]:
+        return self.database.transact(
+            lambda: [StoredSeries.load(self.database, key) for key in keys]
+        )
+
+    def _flush(self) -> None:
+        self._commit()
+        if not self._closed:
+            self.database.check_is_there()
 
     def _close(self) -> None:
         self._commit()
@@ -175,12 +192,17 @@ class Store:
             raise ValueError("Cannot use a closed RLRun.")
         if write and self.database.read_only:
             raise ValueError("Cannot write to an RLRun that was opened with `read_only=True`.")
+        if write and self._is_inherited and self.database.path is None:
+            raise ValueError(
+                "Cannot write to an RLRun in memory from a forked process, where its owner would "
+                "never see the points. Give the run a path."
+            )
 
 
 # SQLite's locks do not survive a fork, so no connection may be open during one. Both sides
 # reconnect when they need to, and the queues stay with the parent.
-_stores: weakref.WeakSet[Store] = weakref.WeakSet()
-_forking: list[Store] = []
+_stores: weakref.WeakSet[RunStore] = weakref.WeakSet()
+_forking: list[RunStore] = []
 _fork_lock = RLock()
 
 
@@ -200,8 +222,7 @@ def _after_fork() -> None:
 
 def _after_fork_in_child() -> None:
     for store in _forking:
-        if store.database.path is not None:
-            store.start_afresh()
+        store.inherit()
     _after_fork()
 
 

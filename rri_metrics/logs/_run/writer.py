@@ -6,35 +6,35 @@ from typing import TypeAlias
 import numpy as np
 
 from rri_metrics.logs._run.database import Database
-from rri_metrics.logs._run.points import Points, changes, count_within, stretches
+from rri_metrics.logs._run.points import SeriesPoints, changes, count_within, stretches
 from rri_metrics.logs._run.queue import Slot
 from rri_metrics.logs._run.series import (
     EPISODE,
     ML_STEP,
     Cursor,
-    Key,
     Refused,
-    Series,
+    SeriesKey,
+    StoredSeries,
     Write,
     counts_steps,
 )
 
-Queued: TypeAlias = Iterable[tuple[Slot, Points, np.ndarray]]
+Queued: TypeAlias = Iterable[tuple[Slot, SeriesPoints, np.ndarray]]
 
 
-class Writer:
+class SeriesWriter:
     """What one `RLRun` does to the file. Each method runs inside a transaction."""
 
     def __init__(self, database: Database) -> None:
         self._database = database
         # For each per-update metric, the last stretch of steps in which no one else has a point.
-        self._own_steps: dict[Key, range] = {}
+        self._own_steps: dict[SeriesKey, range] = {}
 
     def extend(self, queued: Queued) -> list[Refused]:
         """Store queued points. Refusals are returned, so that other series do not suffer."""
         conflicts = []
         for slot, points, widths in queued:
-            series, duplicates = Series.load(self._database, slot.key), []
+            series, duplicates = StoredSeries.load(self._database, slot.key), []
             before = series.cursor
             try:
                 series.fix(slot.rules)
@@ -54,7 +54,7 @@ class Writer:
         """Store one call that the queue could not vouch for, or raise."""
         done = []
         for slot, points, widths in call:
-            series = Series.load(self._database, slot.key)
+            series = StoredSeries.load(self._database, slot.key)
             series.fix(slot.rules)
             last = series.cursor.rl_step
             if points.rl_step[0] == last and last in self._own_steps.get(slot.key, ()):
@@ -71,7 +71,7 @@ class Writer:
     def apply(self, writes: Sequence[Write], digest: str) -> list[Write]:
         """Store what is new in a message, and return the duplicates."""
         keys = dict.fromkeys(write.key for write in writes)
-        touched = {key: Series.load(self._database, key) for key in keys}
+        touched = {key: StoredSeries.load(self._database, key) for key in keys}
         retries = {key for key, series in touched.items() if series.last_message == digest}
         duplicates = []
         for key, rules, points in writes:
@@ -86,7 +86,7 @@ class Writer:
     def rewind(self, rl_step: int) -> None:
         """Drop the points after `rl_step` from all series."""
         for row in list(self._database.rows("series", "WHERE rl_step > ?", rl_step)):
-            series = Series.of_row(self._database, row)
+            series = StoredSeries.of_row(self._database, row)
             series.rewind(rl_step)
             series.save()
         self._own_steps = {
@@ -94,14 +94,16 @@ class Writer:
             for key, own in self._own_steps.items()
         }
 
-    def _note_own_steps(self, series: Series, before: Cursor) -> None:
+    def _note_own_steps(self, series: StoredSeries, before: Cursor) -> None:
         if series.key.scale == ML_STEP:
             own = self._own_steps.get(series.key, range(0))
             start = own.start if before.rl_step in own else before.rl_step + 1
             self._own_steps[series.key] = range(start, series.cursor.rl_step + 1)
 
 
-def _as_logged(slot: Slot, cursor: Cursor, points: Points, widths: np.ndarray) -> list[Points]:
+def _as_logged(
+    slot: Slot, cursor: Cursor, points: SeriesPoints, widths: np.ndarray
+) -> list[SeriesPoints]:
     """Queued points in parts of their own precision, counted on from `cursor` if the run counts."""
     if counts_steps(slot.key.scale, slot.rules):
         count_within(points.rl_step, 0, out=points.minor)
@@ -112,7 +114,7 @@ def _as_logged(slot: Slot, cursor: Cursor, points: Points, widths: np.ndarray) -
     ]
 
 
-def _check_episodes(series: Series, points: Points) -> None:
+def _check_episodes(series: StoredSeries, points: SeriesPoints) -> None:
     episodes = np.append(series.cursor.episode, points.episode)
     if (falls := np.flatnonzero(np.diff(episodes) < 0)).size:
         raise Refused(
@@ -121,7 +123,7 @@ def _check_episodes(series: Series, points: Points) -> None:
         )
 
 
-def _refuse(series: Series, duplicates: Sequence[Points]) -> None:
+def _refuse(series: StoredSeries, duplicates: Sequence[SeriesPoints]) -> None:
     """Raise for the first of `duplicates`, if any."""
     if not duplicates:
         return

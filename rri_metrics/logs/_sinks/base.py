@@ -5,7 +5,7 @@ import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from enum import Enum
-from typing import Any, ClassVar, SupportsIndex, TypeAlias
+from typing import ClassVar, SupportsIndex, TypeAlias
 
 import numpy as np
 import torch.distributed as dist
@@ -17,6 +17,7 @@ from rri_metrics._typing import Self
 
 Scalars: TypeAlias = dict[str, int | float]
 Arrays: TypeAlias = dict[str, np.ndarray]
+Settings: TypeAlias = dict[str, object]
 
 
 class Sink(ABC):
@@ -38,7 +39,7 @@ class Sink(ABC):
         self._closed = False
         self._warned = False
 
-    def write(self, values: Mapping[str, Any], step: SupportsIndex) -> None:
+    def write(self, values: Mapping[str, object], step: SupportsIndex) -> None:
         """Record `values` at `step`.
 
         Args:
@@ -69,10 +70,10 @@ class Sink(ABC):
         if scalars or arrays:
             self._write(scalars, arrays, step)
 
-    def write_config(self, mapping: Mapping[str, Any]) -> None:
+    def write_config(self, mapping: Mapping[str, object]) -> None:
         """Record the settings of the run. A value that JSON has no type for becomes its `str`."""
         if self._writes():
-            self._write_config(_plain(_checked_mapping("mapping", mapping)))
+            self._write_config(_plain_items(_checked_mapping("mapping", mapping)))
 
     def close(self) -> None:
         """Flush, and release what the sink itself opened. A second call does nothing."""
@@ -110,16 +111,16 @@ class Sink(ABC):
         """Store one record. `arrays` are flat float64, and there only if `_stores_arrays`."""
 
     @abstractmethod
-    def _write_config(self, config: dict[str, Any]) -> None:
+    def _write_config(self, config: Settings) -> None:
         """Store settings made of dicts, lists, strings, numbers (maybe not finite) and None."""
 
     def _close(self) -> None:  # noqa: B027  (a sink may have nothing to release)
         """Flush and release."""
 
 
-def flatten(argument: str, mapping: object, prefix: str = "") -> dict[str, Any]:
+def flatten(argument: str, mapping: object, prefix: str = "") -> dict[str, object]:
     """The leaves of nested mappings, under names joined with `/`."""
-    flat: dict[str, Any] = {}
+    flat: dict[str, object] = {}
     for key, value in _checked_mapping(argument, mapping).items():
         if not isinstance(key, str) or not key:
             raise ValueError(f"Expected the keys of `{argument}` to be names, got {key!r}.")
@@ -162,18 +163,22 @@ def _checked_step(step: object) -> int:
     return step
 
 
-def _checked_mapping(argument: str, mapping: object) -> Mapping[Any, Any]:
+def _checked_mapping(argument: str, mapping: object) -> Mapping[object, object]:
     if not isinstance(mapping, Mapping):
         raise ValueError(f"Expected `{argument}` to be a mapping, got {type(mapping).__name__}.")
     return mapping
 
 
-def _plain(value: object) -> Any:
+def _plain_items(mapping: Mapping[object, object]) -> Settings:
+    return {str(key): _plain(item) for key, item in mapping.items()}
+
+
+def _plain(value: object) -> object:
     """`value` in the types of JSON."""
     if isinstance(value, Tensor | np.ndarray | np.generic):
         value = value.tolist()
     if isinstance(value, Mapping):
-        return {str(key): _plain(item) for key, item in value.items()}
+        return _plain_items(value)
     if isinstance(value, list | tuple):
         return [_plain(item) for item in value]
     is_json = isinstance(value, str | int | float | None) and not isinstance(value, Enum)

@@ -267,6 +267,56 @@ def test_an_open_run_follows_its_folder(tmp_path):
             assert values(run) == [1.0, 2.0]
 
 
+@pytest.mark.parametrize("loss", ["file", "folder", "replaced"])
+def test_a_run_whose_file_was_deleted_says_so(tmp_path, loss):
+    path = tmp_path / "folder" / "run.db"
+    run = RLRun(path)
+    run.write({"loss": 1}, 0)
+    run.flush()
+    os.link(path, tmp_path / "kept.db")
+    shutil.rmtree(path.parent) if loss == "folder" else path.unlink()
+    if loss == "replaced":
+        shutil.copy(STORED / "run-v1.db", path)
+    for call in run.flush, run.close, lambda: run.write({"new": 1}, 1):
+        with raises(FileNotFoundError, r"run\.db was deleted or moved"):
+            call()
+    assert path.exists() == (loss == "replaced")
+
+
+def test_a_run_whose_file_comes_back_has_lost_nothing(path):
+    with RLRun(path) as run:
+        run.log_env_steps("x", 1.0, env=0, rl_step=0)
+        moved = path.rename(path.with_name("moved.db"))
+        with raises(FileNotFoundError):
+            run.flush()
+        moved.rename(path)
+    with RLRun(path) as run:
+        assert values(run) == [1.0]
+
+
+def test_writers_take_turns_until_a_commit_has_returned(path, monkeypatch):
+    """SQLite's own lock is free while it folds the log into the file, at the end of COMMIT."""
+
+    def execute(self, sql, *parameters, execute=database.Database.execute):
+        cursor = execute(self, sql, *parameters)
+        if sql == "COMMIT" and waiting:
+            with raises(TimeoutError, r"run\.db is locked"):
+                waiting.pop().flush()
+        return cursor
+
+    monkeypatch.setattr(database, "_LOCK_TIMEOUT", 0.05)
+    with RLRun(path) as first, RLRun(path) as second:
+        for env, run in enumerate([first, second]):
+            run.log_env_steps("x", env, env=env, rl_step=0)
+        waiting = [second]
+        monkeypatch.setattr(database.Database, "execute", execute)
+        first.flush()
+        assert not waiting
+        second.flush()
+        assert (values(first, 0), values(first, 1)) == ([0], [1])
+    assert list(path.parent.iterdir()) == [path]
+
+
 def test_two_writers_of_one_series_merge_or_are_told(path):
     options = {"env": 0, "rl_step": 0, "ordered": False}
     with RLRun(path) as first, RLRun(path) as second:

@@ -3,6 +3,8 @@
 import gzip
 import json
 import math
+import multiprocessing
+import resource
 import struct
 import sys
 import threading
@@ -14,7 +16,7 @@ import pytest
 import torch
 
 from rri_metrics.logs import MlflowSink, TensorBoardSink, WandbSink
-from tests.support import raises
+from tests.support import raises, run_ranks
 
 NOWHERE = "http://127.0.0.1:9"
 SCALARS = {"loss/speaker_0": torch.tensor(0.25), "p99.9": torch.tensor(3), "nan": math.nan}
@@ -59,6 +61,39 @@ def test_tensorboard_writer_is_flushed_and_stays_open(tmp_path):
             sink.write({"a": 1}, 5)
         assert events_in(tmp_path).Scalars("a")[0].step == 5
         assert writer.all_writers is not None
+
+
+def fill_the_disk(rank, world, folder):
+    from torch.utils.tensorboard import SummaryWriter
+
+    threading.excepthook = lambda _: None  # a SummaryWriter's thread dies loudly
+    unlimited, values, stored = resource.getrlimit(resource.RLIMIT_FSIZE), {"a": 1, "b": 2}, {}
+    for name in "200", "250", "300", "writer":
+        sink = TensorBoardSink(SummaryWriter(folder / name) if name == "writer" else folder / name)
+        resource.setrlimit(resource.RLIMIT_FSIZE, (int(name.replace("writer", "300")), -1))
+        with pytest.raises(OSError):
+            for step in range(50):
+                sink.write(values, step)
+        resource.setrlimit(resource.RLIMIT_FSIZE, unlimited)
+        sink.write(values, 99)
+        sink.close()
+        stored[name] = [*range(step), 99]
+    return stored
+
+
+def test_tensorboard_recovers_from_a_full_disk(tmp_path):
+    pytest.importorskip("tensorboard")
+    [stored] = run_ranks(1, fill_the_disk, tmp_path, timeout=60)
+    for name, steps in stored.items():
+        assert [event.step for event in events_in(tmp_path / name).Scalars("b")] == steps
+        assert len(list((tmp_path / name).iterdir())) == (2 if name == "writer" else 1)
+
+
+def test_tensorboard_in_a_remote_folder(tmp_path):
+    pytest.importorskip("tensorboard")
+    with TensorBoardSink(tmp_path.as_uri()) as sink:
+        sink.write({"a": 1}, 5)
+    assert events_in(tmp_path).Scalars("a")[0].step == 5
 
 
 def test_tensorboard_names_its_extra(tmp_path, monkeypatch):
@@ -132,15 +167,15 @@ def test_wandb(wandb_run, tmp_path):
                 sink.write({"lost": 1, name: 1}, 21)
 
     first, *rest = (decoded(row.item) for row in wandb_records(wandb_run, tmp_path, "history"))
-    assert first["_step"] == first["rri_metrics/step"] == 10
-    assert (first["loss/speaker_0"], first["p99.9"], first["own"]) == (0.25, 3, 1)
+    assert (first["_step"], first["rri_metrics/step"]) == (0, 10)
+    assert (first["loss/speaker_0"], first["p99.9"]) == (0.25, 3)
+    assert (rest[0]["_step"], rest[0]["own"]) == (10, 1)
     assert math.isnan(first["nan"])
     assert (first["returns._type"], first["returns.values"]) == ("histogram", COUNTS)
     assert first["returns.bins"] == list(range(65))
     assert not [key for key in first if key.startswith(("none", "holes"))]
     late = [(row["rri_metrics/step"], row["late"]) for row in rest if "late" in row]
     assert late == [(3, 1), (4, 2), (20, 3)]
-    assert rest[-1]["_step"] == 20
     axes = {m.name: m.step_metric for m in wandb_records(wandb_run, tmp_path, "metric")}
     assert axes["late"] == axes["p99.9"] == "rri_metrics/step"
     updates = [decoded(config.update) for config in wandb_records(wandb_run, tmp_path, "config")]
@@ -151,32 +186,56 @@ def history(run, folder):
     return [decoded(row.item) for row in wandb_records(run, folder, "history")]
 
 
-def test_late_rows_cost_the_user_none_of_theirs_and_all_arrive(wandb_run, tmp_path):
-    sinks = WandbSink(wandb_run), WandbSink(wandb_run)
-    steps = iter(range(8))
-    for own in 100, 100, 101, 102:
-        wandb_run.log({"own": own}, step=own)
-        for sink in sinks:
-            sink.write({"late": (step := next(steps))}, step)
-        assert wandb_run.step == own
-    rows = history(wandb_run, tmp_path)  # no sink was closed
+@pytest.mark.parametrize("ours_first", [False, True])
+def test_the_user_keeps_all_their_rows_and_we_ours(start_wandb, tmp_path, ours_first):
+    """Our steps are far ahead of the user's, then behind, and the user's have gaps."""
+    run = start_wandb()
+    sinks = WandbSink(run), WandbSink(run)
+    pairs = [(0, 1000), (1, 2000), (2, 3000), (10, 1), (11, 2), (12, 0)]
+    for own, step in pairs:
+        if not ours_first:
+            run.log({"own": own}, step=own)
+        for name, sink in zip("ab", sinks, strict=True):
+            sink.write({name: -step}, step)
+        if ours_first:
+            run.log({"own": own}, step=own)
+    rows = history(run, tmp_path)  # no sink was closed
     assert [(row["_step"], row["own"]) for row in rows if "own" in row] == [
-        (own, own) for own in (100, 101, 102)
+        (own, own) for own, _ in pairs
     ]
-    assert [(row["rri_metrics/step"], row["late"]) for row in rows] == [(i, i) for i in range(8)]
+    ours = [(row["rri_metrics/step"], row["a"], row["b"]) for row in rows if "a" in row]
+    assert ours == [(step, -step, -step) for _, step in pairs]
 
 
-def test_only_so_many_late_rows_wait(wandb_run, tmp_path):
-    wandb_run.log({"own": 1}, step=1000)
-    with WandbSink(wandb_run) as sink, pytest.warns(UserWarning, match="Over 100 rows"):
-        for step in range(104):
-            sink.write({"late": step}, step)
-        assert wandb_run.step == 1101
-    assert wandb_run.step == 1103
-    assert [row["late"] for row in history(wandb_run, tmp_path)] == list(range(104))
+def test_beside_a_user_who_gives_no_step_or_logs_nothing(wandb_run, tmp_path):
+    with WandbSink(wandb_run) as sink:
+        for step in range(150):
+            sink.write({"a": step}, 1000 - step)
+            if step < 5:
+                wandb_run.log({"own": step})
+    rows = history(wandb_run, tmp_path)
+    assert [(row["_step"], row["own"]) for row in rows[:5]] == [(i, i) for i in range(5)]
+    assert [(row["rri_metrics/step"], row["a"]) for row in rows] == [
+        (1000 - step, step) for step in range(150)
+    ]
 
 
-def test_a_disabled_run_takes_late_rows(start_wandb, monkeypatch):
+def test_wandb_in_a_forked_child(wandb_run, tmp_path):
+    with WandbSink(wandb_run) as sink:
+        sink.write({"parent": 1}, 0)
+        child = multiprocessing.get_context("fork").Process(target=sink.write, args=({"a": 2}, 1))
+        child.start()
+        child.join(30)
+        child.kill()
+        assert child.exitcode == 0
+        sink.write({"parent": 3}, 2)
+    rows = history(wandb_run, tmp_path)
+    assert [(row["rri_metrics/step"], row.get("a", row.get("parent"))) for row in rows] == [
+        (0, 1), (1, 2), (2, 3)
+    ]  # fmt: skip
+
+
+def test_a_disabled_run_takes_steps_in_any_order(start_wandb, monkeypatch):
     monkeypatch.setenv("WANDB_MODE", "disabled")
     with start_wandb() as run, WandbSink(run) as sink:
         for step in 5, 1, 2:
