@@ -12,9 +12,9 @@ from lightning.pytorch.callbacks import (
     LambdaCallback,
     ModelCheckpoint,
 )
-from torchmetrics import SumMetric
+from torchmetrics import CatMetric, SumMetric
 
-from rri_metrics import Distribution, ScalarMetrics
+from rri_metrics import Distribution, EpisodeMetrics, EvalSampler, ScalarMetrics, ScoreTable
 from rri_metrics.integrations.lightning import EpochMetrics
 from tests import oracles
 from tests.state.test_recipes import ROLLOUTS
@@ -26,13 +26,16 @@ EXPECTED = oracles.rollout_means([ROLLOUTS.tensors])
 def make_module():
     class Trained(manual_code("distributed.md", "class Evaluated")["Evaluated"]):
         def __init__(self):
-            super().__init__(ROLLOUTS)
+            super().__init__()
             self.layer = torch.nn.Linear(1, 1)
             self.seen, self.stock = Distribution(quantiles=[]), SumMetric()
             self.scalars, self.counts = ScalarMetrics(), []
 
         def train_dataloader(self):
-            return DataLoader(torch.ones(600, 1), batch_size=300)
+            return DataLoader(torch.ones(600 * self.trainer.world_size, 1), batch_size=300)
+
+        def val_dataloader(self):
+            return DataLoader(ROLLOUTS, batch_size=2, sampler=EvalSampler(ROLLOUTS))
 
         def training_step(self, batch, index):
             self.seen.update(batch * (index + 2 * self.global_rank))
@@ -61,7 +64,6 @@ def make_trainer(folder, *callbacks, world=1, **options):
         accelerator="cpu",
         devices=world,
         strategy="ddp" if world > 1 else "auto",
-        use_distributed_sampler=False,
         callbacks=[*callbacks, own],
         logger=False,
         enable_progress_bar=False,
@@ -147,21 +149,79 @@ def test_a_validation_that_a_resume_abandons_stays_out_of_the_next(tmp_path):
     assert logged(trainer, "val") == pytest.approx(EXPECTED)
 
 
-def test_a_validation_that_a_resume_goes_on_with_warns(tmp_path):
-    module, path = make_module(), tmp_path / "preempted.ckpt"
-    module.validation_step = lambda batch: module.trainer.save_checkpoint(path)
+def test_a_validation_that_resumes_half_way_gives_the_batches_that_it_ran(tmp_path):
+    def step(batch, batch_idx):
+        module.metric.update(*batch)
+        if batch_idx == 2:
+            module.trainer.save_checkpoint(path)
+
+    module, path, ran = make_module(), tmp_path / "preempted.ckpt", []
+    module.validation_step = step
     make_trainer(tmp_path, max_epochs=1).fit(module)
+    noting = LambdaCallback(
+        on_validation_batch_start=lambda _, __, batch, index: ran.append(batch),
+        on_validation_end=lambda trainer, _: results.append((logged(trainer, "val"), [*ran])),
+    )
+    results = []
     with pytest.warns(UserWarning, match="middle of a validation"):
-        make_trainer(tmp_path, max_epochs=2).fit(make_module(), ckpt_path=path)
+        make_trainer(tmp_path, noting, max_epochs=2).fit(make_module(), ckpt_path=path)
+    values, batches = results[0]
+    assert 0 < len(batches) < 6
+    assert values == pytest.approx(oracles.rollout_means(batches))
+
+
+def test_resuming_from_the_end_of_a_fit_keeps_the_epochs_apart(tmp_path):
+    (trainer := make_trainer(tmp_path, max_epochs=1)).fit(module := make_module())
+    assert module.seen.compute()["count"] == 600
+    trainer.save_checkpoint(tmp_path / "end.ckpt")
+    trainer = make_trainer(tmp_path, max_epochs=2)
+    trainer.fit(make_module(), ckpt_path=tmp_path / "end.ckpt")
+    assert (logged(trainer, "train")["epoch"], logged(trainer, "train")["count"]) == (1, 600)
+
+
+def test_the_rows_are_there_in_the_modules_hook_and_after_the_call(tmp_path):
+    module, rows = make_module(), []
+    module.table = ScoreTable(keys=["scene"])
+    module.test_step = lambda batch: module.table.update({"gain": batch[1]}, scene=batch[2].long())
+    module.on_test_epoch_end = lambda: rows.append(len(module.table.to_frame()))
+    trainer = make_trainer(tmp_path, EpochMetrics(test="table"))
+    for _ in range(2):
+        trainer.test(module, verbose=False)
+        rows.append(len(module.table.to_frame()))
+    assert rows == [11] * 4
+
+
+def test_running_episodes_of_the_sanity_check_are_dropped(tmp_path):
+    module = make_module()
+    module.episodes = EpisodeMetrics(1, autoreset="same_step")
+    module.val_dataloader = lambda: DataLoader(range(7))
+    module.validation_step = lambda step: module.episodes.update([1.0], step == 4, False)
+    returns = []
+    noting = LambdaCallback(on_train_epoch_end=lambda x, _: returns.append(logged(x, "val/return")))
+    make_trainer(tmp_path, EpochMetrics(val="episodes"), noting, max_epochs=2).fit(module)
+    assert [x["return"] for x in returns] == [5, 5]
+
+
+def test_twins_are_told_apart_and_what_is_no_scalar_is_left_out(tmp_path):
+    module = make_module()
+    module.near, module.far, module.all = ScalarMetrics(), ScalarMetrics(), CatMetric()
+
+    def step(batch, index, dataloader_idx):
+        (module.near, module.far)[dataloader_idx].update({"gain": batch})
+        module.all.update(batch)
+
+    module.validation_step = step
+    trainer = make_trainer(tmp_path, EpochMetrics(val=["near", "far", "all"]))
+    result, _ = trainer.validate(module, [DataLoader([1.0, 2.0]), DataLoader([4.0])], verbose=False)
+    assert (result["val/near/gain"], result["val/far/gain"]) == (1.5, 4)
+    assert not {"val/gain", "val/all"} & result.keys()
 
 
 def test_mistakes_are_named(tmp_path):
     module = make_module()
-    module.twin = module.metric.clone()
     for names, message in (
         ({"val": "metrik"}, "'metric'.*'metrik'"),
         ({"train": "metric", "val": "metric"}, "training alone"),
-        ({"val": ["metric", "twin"]}, "'return_h'"),
     ):
         with raises(ValueError, message):
             make_trainer(tmp_path, EpochMetrics(**names)).validate(module, verbose=False)

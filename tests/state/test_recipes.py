@@ -5,8 +5,9 @@ import os
 
 import pytest
 import torch
-from torch.utils.data import TensorDataset
+from torch.utils.data import DataLoader, TensorDataset
 
+from rri_metrics import EvalSampler, SelectedRolloutMetrics
 from tests import oracles
 from tests.support import manual_code, run_ranks
 
@@ -17,13 +18,26 @@ ROLLOUTS = TensorDataset(
 EXPECTED = oracles.rollout_means([ROLLOUTS.tensors])
 
 
+def evaluated(batches, **options):
+    metric = SelectedRolloutMetrics(**options)
+    for batch in batches:
+        metric.update(*batch)
+    return {key: value.item() for key, value in metric.compute().items()}
+
+
+def loader():
+    return DataLoader(ROLLOUTS, batch_size=5, sampler=EvalSampler(ROLLOUTS))
+
+
 def plain_recipe(rank, world):
-    evaluate = manual_code("distributed.md", "def evaluate")["evaluate"]
-    return {key: value.item() for key, value in evaluate(ROLLOUTS).items()}
+    gain = manual_code("distributed.md", "EvalSampler(rollouts)")["metric"].describe()[
+        "endpoint_gain"
+    ]
+    return gain["mean"].item(), gain["count"].item()
 
 
 def test_the_plain_recipe_counts_each_trajectory_once():
-    assert run_ranks(3, plain_recipe) == [pytest.approx(EXPECTED)] * 3
+    assert run_ranks(3, plain_recipe) == [(0.625, 7)] * 3
 
 
 def with_fabric(rank, world):
@@ -32,8 +46,7 @@ def with_fabric(rank, world):
     os.environ.update(LOCAL_RANK=str(rank), MASTER_ADDR="127.0.0.1", MASTER_PORT="0")
     fabric = Fabric(accelerator="cpu", devices=world, strategy="ddp")
     fabric.launch()
-    evaluate = manual_code("distributed.md", "def evaluate_with_fabric")["evaluate_with_fabric"]
-    return {key: value.item() for key, value in evaluate(fabric, ROLLOUTS).items()}
+    return evaluated(fabric.setup_dataloaders(loader()))
 
 
 def with_accelerate(rank, world):
@@ -43,15 +56,16 @@ def with_accelerate(rank, world):
 
     accelerator = Accelerator(cpu=True)
     assert accelerator.num_processes == world
-    recipe = manual_code("distributed.md", "def evaluate_with_accelerate")
-    result = recipe["evaluate_with_accelerate"](accelerator, ROLLOUTS)
-    return {key: value.item() for key, value in result.items()}
+    prepared = accelerator.prepare(DataLoader(ROLLOUTS, batch_size=2))
+    gathered = evaluated(map(accelerator.gather_for_metrics, prepared), sync_on_compute=False)
+    assert gathered == pytest.approx(EXPECTED)
+    return evaluated(loader())
 
 
 @pytest.mark.parametrize(
     ("library", "recipe"), [("lightning", with_fabric), ("accelerate", with_accelerate)]
 )
-def test_the_recipes_undo_the_padding_of_prepared_loaders(library, recipe):
+def test_the_recipe_needs_no_flag(library, recipe):
     if importlib.util.find_spec(library) is None:
         pytest.skip(f"needs {library}")
     assert run_ranks(2, recipe) == [pytest.approx(EXPECTED)] * 2
