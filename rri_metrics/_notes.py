@@ -6,6 +6,8 @@ import warnings
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
+from rri_metrics._wording import listed
+
 
 @dataclass(frozen=True)
 class Option:
@@ -13,6 +15,18 @@ class Option:
 
     name: str
     value: object = ...
+
+
+@dataclass(frozen=True)
+class Several:
+    """A list in a message. A terminal shows its first few items, and a report all of them."""
+
+    items: tuple[str, ...]
+    separator: str = ", "
+
+    @classmethod
+    def quoted(cls, labels: Iterable[object]) -> "Several":
+        return cls(tuple(repr(str(label)) for label in labels))
 
 
 Spelling = Callable[[Option], str]
@@ -47,13 +61,21 @@ class Note:
     Give `failed="drop"`. Give --failed drop.
     """
 
-    parts: tuple[str | Option, ...]
+    parts: tuple[str | Option | Several, ...]
 
-    def __init__(self, *parts: str | Option) -> None:
+    def __init__(self, *parts: str | Option | Several) -> None:
         object.__setattr__(self, "parts", parts)
 
     def worded(self, spell: Spelling) -> str:
-        return "".join(part if isinstance(part, str) else spell(part) for part in self.parts)
+        words = []
+        for part in self.parts:
+            if isinstance(part, Option):
+                words.append(spell(part))
+            elif isinstance(part, Several):
+                words.append(listed(part.items, part.separator))
+            else:
+                words.append(part)
+        return "".join(words)
 
     def __str__(self) -> str:
         return self.worded(as_argument)

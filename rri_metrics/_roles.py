@@ -55,7 +55,7 @@ def is_unnamed(column: object) -> bool:
 def is_clock(column: str) -> bool:
     """Whether a column's name says that it holds the time, which tells no experiments apart."""
     words = set(name_words(column.split("/")[-1]))
-    return bool(words & _CLOCK_WORDS)
+    return bool(words & _CLOCK_WORDS) and not words & {"step", "steps", "limit", "max"}
 
 
 def name_words(name: str) -> list[str]:

@@ -7,6 +7,7 @@ import sys
 from collections.abc import Sequence
 
 from rri_metrics._extras import needs_extra
+from rri_metrics._notes import Refusal, as_flag
 from rri_metrics.cli._parser import build_parser
 from rri_metrics.cli._stderr import fail
 
@@ -29,6 +30,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         # The reader has left. Python would complain again when it flushes at exit.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 1
+    except Refusal as error:
+        return fail(error.note.worded(as_flag))
     except (ValueError, ModuleNotFoundError) as error:
         return fail(str(error))
     except OSError as error:

@@ -1,16 +1,30 @@
 """`rri-metrics compare`."""
 
+from functools import partial
 from typing import Any
 
-from rri_metrics.cli._input import Input
+from rri_metrics.cli._input import load
 from rri_metrics.cli._output import Answer
-from rri_metrics.compare import compare_policies
+from rri_metrics.compare._comparison import differences, plot_comparison, summary
+from rri_metrics.compare._study.compared import compared
 
 
-def run(options: dict[str, Any]) -> Answer:
-    table = Input(options).read([options["score"]], [options["policy"], options["unit"]])
-    result = compare_policies(table, **options)
-    summary, differences = result.summary.reset_index(), result.differences.reset_index()
-    frames = {"summary": summary, "differences": differences}
-    csv = summary if options["baseline"] is None else differences
-    return Answer(options, result._tables(), frames, csv, result.plot)
+def run(flags: dict[str, Any]) -> Answer:
+    study, options, *_ = load(flags)
+    scores = compared(study, study.scores[0])
+    baseline = (
+        None if flags["baseline"] is None else study.find_policy("baseline", flags["baseline"])
+    )
+    means, gaps = summary(scores), differences(scores, baseline)
+    if gaps.frame.empty:
+        baseline = None
+    main = means.frame if baseline is None else gaps.frame
+    higher_is_better = scores.score.sign > 0 if scores.score.sign else None
+    return Answer(
+        {"unit": scores.unit_name, **options, "higher_is_better": higher_is_better},
+        [*means.tables, *gaps.tables],
+        {"summary": means.frame, "differences": gaps.frame},
+        main,
+        partial(plot_comparison, scores, main, baseline),
+        [*means.notes, *gaps.notes],
+    )

@@ -6,12 +6,13 @@ from typing import Any
 
 import pandas as pd
 
+from rri_metrics._notes import Note
 from rri_metrics._results._feedback import Feedback
 from rri_metrics._results._listing import Entry, list_file
 from rri_metrics._results._paths import find_files
 from rri_metrics.cli._output import Answer
 from rri_metrics.cli._stderr import note
-from rri_metrics.compare import _tables
+from rri_metrics.compare._show.tables import plain
 
 
 def run(options: dict[str, Any]) -> Answer:
@@ -31,10 +32,10 @@ def run(options: dict[str, Any]) -> Answer:
             except OSError as error:
                 errors.append(ValueError(f"{file.path}: {error.strerror}."))
                 continue
-            tables.append(_tables.plain(f"{file.path} ({format})", Entry._fields, entries))
+            tables.append(plain(f"{file.path} ({format})", Entry._fields, entries))
             rows += [(file.path, format, *entry) for entry in entries]
     for text in (*notes, *errors[not tables :]):
-        note(str(text))
+        note(Note(str(text)))
     if not tables:
         raise errors[0]
     frame = pd.DataFrame(rows, columns=["file", "format", *Entry._fields])

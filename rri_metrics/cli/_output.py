@@ -7,27 +7,31 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
-from rri_metrics.compare import _tables
+from rri_metrics._notes import Note, as_flag
+from rri_metrics.compare._show import tables
+from rri_metrics.compare._show.tables import Table
 
 JSON_VERSION = 1
-_READABLE = {"text": _tables.text, "markdown": _tables.markdown, "latex": _tables.latex}
+_READABLE = {"text": tables.text, "markdown": tables.markdown, "latex": tables.latex}
 
 
 class Answer(NamedTuple):
     options: Mapping[str, Any]  # The arguments of the command's function.
-    tables: Sequence[_tables.Table]
+    tables: Sequence[Table]
     frames: Mapping[str, pd.DataFrame]  # For JSON.
     csv: pd.DataFrame
     plot: Callable[[], tuple[Any, Any]] | None = None
+    notes: Sequence[Note] = ()
 
 
-def render(result: Answer, format: str, command: str, notes: Sequence[str]) -> str:
+def render(result: Answer, format: str, command: str) -> str:
     if format == "json":
         records = {name: _records(frame) for name, frame in result.frames.items()}
+        notes = [note.worded(as_flag) for note in dict.fromkeys(result.notes)]
         document = {"version": JSON_VERSION, "command": command, "options": result.options}
         return json.dumps({**document, **records, "notes": notes}, indent=2, ensure_ascii=False)
     if format == "csv":
-        return _tables.csv(result.csv)
+        return tables.csv(result.csv)
     return _READABLE[format](result.tables)
 
 

@@ -5,10 +5,8 @@ A flag without a default here is absent unless it is given, so the function's ow
 
 import argparse
 from argparse import ArgumentParser
-from typing import Any
 
-# Both `--flag a b` and `--flag a --flag b`.
-_SEVERAL: dict[str, Any] = {"action": "extend", "nargs": "+"}
+from rri_metrics.cli._study_flags import add_study_flags
 
 
 def build_parser() -> ArgumentParser:
@@ -28,7 +26,7 @@ def build_parser() -> ArgumentParser:
         )
 
     _list(add("list", "the names in each file, with their counts and steps"))
-    _compare(add("compare", "means and differences, with t intervals"))
+    _compare(add("compare", "means and differences, with intervals"))
     _aggregate(add("aggregate", "mean, median, IQM and optimality gap over many tasks"))
     _curves(add("curves", "learning curves, with bootstrap bands"))
     _table(add("table", "policies by scores, with the best marked"))
@@ -39,28 +37,20 @@ def build_parser() -> ArgumentParser:
 
 def _list(command: ArgumentParser) -> None:
     _paths(command, "files, folders or quoted globs")
-    _column(command, "--step", "the tables' steps", "step")
+    command.add_argument("--step", default="step", metavar="NAME", help="the tables' steps")
     _format(command)
 
 
 def _compare(command: ArgumentParser) -> None:
     _scores(command)
-    _column(command, "--unit", "what was sampled independently", "scene")
-    _baseline(command, default=None)
-    _intervals(command)
-    command.add_argument(
-        "--higher-is-better",
-        action=argparse.BooleanOptionalAction,
-        default=True,
-        help="whether the higher score wins",
-    )
-    _reading(command)
+    _baseline(command)
+    add_study_flags(command)
     _format(command, plot=True)
 
 
 def _aggregate(command: ArgumentParser) -> None:
     _scores(command)
-    _reading(command)
+    add_study_flags(command)
     _bootstrap(command)
     _format(command, plot=True)
 
@@ -69,17 +59,14 @@ def _curves(command: ArgumentParser) -> None:
     _scores(command)
     _grid(command)
     command.add_argument("--by-task", action="store_true", help="a curve for each task")
-    _reading(command, last=False)
+    add_study_flags(command)
     _bootstrap(command)
     _format(command, plot=True)
 
 
 def _table(command: ArgumentParser) -> None:
     _scores(command, several=True)
-    _column(command, "--unit", "what was sampled independently", "scene")
-    _layout(command)
-    _intervals(command)
-    _reading(command)
+    add_study_flags(command)
     _format(command)
 
 
@@ -87,17 +74,10 @@ def _report(command: ArgumentParser) -> None:
     _scores(command, several=True)
     command.add_argument("--out", required=True, metavar="FOLDER", help="where index.html goes")
     command.add_argument("--title", metavar="TEXT", help="the page's heading")
-    command.add_argument(
-        "--unit",
-        metavar="NAME",
-        help="names what was sampled independently (default: scene, else the task, else the run)",
-    )
     _baseline(command)
-    _layout(command)
-    _intervals(command)
     _grid(command)
-    _reading(command)
-    _bootstrap(command, "rescaled")
+    add_study_flags(command)
+    _bootstrap(command)
 
 
 def _reconstruction(command: ArgumentParser) -> None:
@@ -124,40 +104,28 @@ def _paths(command: ArgumentParser, text: str) -> None:
 
 def _scores(command: ArgumentParser, *, several: bool = False) -> None:
     _paths(command, "tables or logs, or quoted patterns such as 'runs/{policy}/{seed}/run.db'")
-    more: dict[str, Any] = {"dest": "scores", **_SEVERAL} if several else {"default": None}
-    text = "one or more columns or series" if several else "a column or a series"
-    command.add_argument("--score", required=True, metavar="NAME", help=text, **more)
-    _column(command, "--policy", "the policy", "policy")
-
-
-def _column(command: Any, flag: str, names: str, default: str) -> None:
+    if several:
+        command.add_argument(
+            "--score",
+            dest="scores",
+            required=True,
+            action="extend",
+            nargs="+",
+            metavar="NAME",
+            help="one or more columns or series",
+        )
+        text = "repeat the scores for each of this column's labels"
+        command.add_argument("--by", metavar="NAME", help=text)
+    else:
+        command.add_argument("--score", required=True, metavar="NAME", help="a column or a series")
     command.add_argument(
-        flag, default=default, metavar="NAME", help=f"names {names} (default: {default})"
-    )
-
-
-def _reading(command: ArgumentParser, *, last: bool = True) -> None:
-    group = command.add_argument_group("reading")
-    for flag, text in {
-        "--task": "names the task (default: task, if it is there)",
-        "--run": "names the run (default: seed, if it is there)",
-        "--step": "the tables' column of steps (default: step)",
-    }.items():
-        group.add_argument(flag, metavar="NAME", help=text)
-    if last:
-        text = "score each run by its last N steps"
-        group.add_argument("--last", type=int, metavar="N", help=text)
-    group.add_argument(
         "--wide",
         nargs="?",
         const="{policy}",
         metavar="PATTERN",
         help="take the scores from columns named like '{policy} - return' (default: '{policy}')",
     )
-    group.add_argument(
-        "--normalize", metavar="FILE", help="rescale by a table with the columns task, low, high"
-    )
-    group.add_argument(
+    command.add_argument(
         "--decimal",
         choices=[".", ","],
         metavar="MARK",
@@ -170,58 +138,29 @@ def _grid(command: ArgumentParser) -> None:
         "--statistic",
         choices=["iqm", "mean", "median", "optimality_gap"],
         default="iqm",
-        help="(default: iqm)",
+        help="of the curves (default: iqm)",
     )
     command.add_argument(
         "--steps",
         nargs="+",
         type=float,
         metavar="N",
-        help="a number of points, or two or more steps (default: up to 100 logged steps, else 20)",
+        help="a number of points, or two or more steps (default: those that all runs log, else 20)",
     )
 
 
-def _layout(command: ArgumentParser) -> None:
-    group = command.add_argument_group("the table")
-    group.add_argument("--by", metavar="NAME", help="repeat the scores for each of these labels")
-    for flag, metavar, text in [
-        ("--lower-is-better", "SCORE", "scores of which the lowest is best"),
-        ("--scale", "SCORE=FACTOR", "change a unit, such as coverage=100 for percent"),
-        ("--titles", "SCORE=TEXT", "the heading of a score"),
-        ("--reference", "POLICY", "policies that do not compete, such as an oracle"),
-    ]:
-        group.add_argument(flag, metavar=metavar, help=text, **_SEVERAL)
-
-
-def _baseline(command: ArgumentParser, **default: Any) -> None:
+def _baseline(command: ArgumentParser) -> None:
     text = "the policy to compare the others with"
-    command.add_argument("--baseline", metavar="NAME", help=text, **default)
+    command.add_argument("--baseline", default=None, metavar="NAME", help=text)
 
 
-def _intervals(command: ArgumentParser) -> None:
-    command.add_argument(
-        "--confidence", type=float, default=0.95, metavar="LEVEL", help="(default: %(default)s)"
-    )
-    command.add_argument(
-        "--bounds",
-        nargs=2,
-        type=float,
-        metavar=("LOW", "HIGH"),
-        help="keep the intervals within the scores' range, such as 0 1 for a success rate",
-    )
-    command.add_argument(
-        "--paired",
-        action=argparse.BooleanOptionalAction,
-        help="whether the policies share their units, as by default; if not, the test is Welch's",
-    )
-
-
-def _bootstrap(command: ArgumentParser, kind: str = "stratified") -> None:
+def _bootstrap(command: ArgumentParser) -> None:
     group = command.add_argument_group("bootstrap")
     group.add_argument(
         "--bootstrap",
-        choices=["stratified", "rescaled", "shared"],
-        help=f"rescaled for few runs, shared for one model per run on all tasks (default: {kind})",
+        choices=["auto", "stratified", "rescaled", "shared"],
+        default="auto",
+        help="stratified is rliable's (default: auto, which is rescaled with the seed margin)",
     )
     for flag, default in (("--resamples", 10_000), ("--seed", 0)):
         group.add_argument(

@@ -6,7 +6,7 @@ from typing import Any
 import pandas as pd
 
 from rri_metrics.cli._output import Answer
-from rri_metrics.compare import _tables
+from rri_metrics.compare._show.tables import plain
 from rri_metrics.geometry import Mesh, protocols
 from rri_metrics.geometry._files import read_mesh_or_points
 
@@ -30,5 +30,5 @@ def run(options: dict[str, Any]) -> Answer:
     scores = {key: float(value) for key, value in protocol(**sides, **given).items()}
     title = f"{name}: {options['prediction']} against {options['truth']}"
     frame = pd.DataFrame([scores])
-    table = _tables.plain(title, list(scores), [list(scores.values())], digits=6)
+    table = plain(title, list(scores), [list(scores.values())], digits=6)
     return Answer(options, [table], {"scores": frame}, frame)

@@ -4,31 +4,30 @@ import os
 from pathlib import Path
 from typing import Any
 
-from rri_metrics._results._query import STEP
-from rri_metrics.cli._curves import parse_steps
-from rri_metrics.cli._input import Input
-from rri_metrics.cli._table import parse_layout
-from rri_metrics.compare import write_report
-from rri_metrics.compare._folder import replaceable
+from rri_metrics._extras import needs_extra
+from rri_metrics._notes import as_flag
+from rri_metrics.cli._input import load
+from rri_metrics.compare._report.request import PAGE, TITLE, ReportRequest
+from rri_metrics.compare._show.folder import replaceable
+
+with needs_extra("report"):
+    from rri_metrics.compare._report.page import write_page
 
 
-def run(options: dict[str, Any]) -> None:
-    parse_layout(options)
-    parse_steps(options)
-    last = options.pop("last", None)  # The report needs all steps for its curves.
-    source = Input(options)
+def run(flags: dict[str, Any]) -> None:
+    folder = Path(os.path.expanduser(flags["out"]))
     # A pattern may reach the tables of the report that this one replaces.
-    folder = Path(os.path.expanduser(options["out"]))
-    earlier = {os.path.realpath(folder / name) for name in replaceable(folder, [])}
-    others = [file for file in source.files if os.path.realpath(file.path) not in earlier]
-    source.files = others or source.files
-    labels = [options[key] for key in ("policy", "unit", "by") if key in options]
-    if_there = ["task", "run", "scene", *["step"] * (last is None)]
-    table = source.read(
-        options["scores"], labels, *["step"] * (last is not None), if_there=if_there
+    earlier = {os.path.realpath(folder / name) for name in replaceable(folder, [PAGE])}
+    given = load(flags, skip=earlier)
+    request = ReportRequest(
+        given.resampling,
+        as_flag,
+        title=flags.get("title", TITLE),
+        baseline=flags["baseline"],
+        steps=given.options.get("steps"),
+        statistic=flags["statistic"],
+        files=given.files,
+        command=flags["command"],
+        notes=given.notes,
     )
-    if STEP in table or "scene" not in table:  # Scores by scene need neither tasks nor runs.
-        source.note_assumed(table, ["task", "run"])
-    options |= source.found(table) | {"last": 1 if last is None else last}
-    files = [file.path for file in source.files]
-    print(write_report(table, **options, files=files, notes=source.notes))
+    print(write_page(given.study, request, folder))

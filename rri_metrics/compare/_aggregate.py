@@ -1,74 +1,67 @@
 """Scores on a benchmark of many tasks, after Agarwal et al. (2021)."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
+from typing_extensions import Unpack
 
-from rri_metrics._wording import counted, some
-from rri_metrics.compare._bootstrap import AGGREGATES, aggregates, improvement, profile
-from rri_metrics.compare._resampler import Resampler
-from rri_metrics.compare._tidy import (
-    ascending,
-    averaged_steps,
-    check_some_finite,
-    direction,
-    find_policy,
-    means_by_policy,
-    warn,
-)
+from rri_metrics._notes import Note, Option, Refusal, warn
+from rri_metrics.compare import _resampled
+from rri_metrics.compare._finding import Finding, mostly_seeds
+from rri_metrics.compare._resampled import bounds_of, clipped, resampling
+from rri_metrics.compare._show import tables
+from rri_metrics.compare._stats import statistics
+from rri_metrics.compare._stats.bootstrap import Bootstrapped, Resampling, bootstrap
+from rri_metrics.compare._study.compared import Compared, compared
+from rri_metrics.compare._study.options import StudyOptions, ascending
+from rri_metrics.compare._study.scores import Score
+from rri_metrics.compare._study.study import Study, resolve
 
 
 def aggregate_scores(
     table: pd.DataFrame,
     score: str,
     *,
-    policy: str = "policy",
-    task: str | None = "task",
-    run: str | None = "seed",
     resamples: int = 10_000,
     seed: int = 0,
-    bootstrap: str = "stratified",
+    bootstrap: str = "auto",
+    **options: Unpack[StudyOptions],
 ) -> pd.DataFrame:
-    r"""Four summaries of each policy's normalised scores, with 95% bootstrap intervals.
+    r"""Four summaries of each policy's scores over many tasks, with bootstrap intervals.
 
-    Every task weighs the same, so a run weighs 1 / (runs of its task).
+    Every task weighs the same, so a run weighs 1 / (runs of its task). Scenes count as tasks.
 
-    - `mean` and `median` are those of the task means.
+    - `mean` and `median` are those of the task means. With one task, `median` is that of the runs.
     - `iqm` is the weighted mean of the runs, without those that lie wholly in the lowest or the
-      highest quarter of the weight. Of equal scores, the lighter run counts as the lower.
+      highest quarter of the weight. Of equal scores, the lighter run counts as the lower. With
+      equally many runs per task, it is `scipy.stats.trim_mean(x, 0.25)`.
     - `optimality_gap` is the weighted mean of $\max(1 - x, 0)$.
 
     Runs are resampled within each task, so an interval says what new runs on these same tasks
-    might give. Non-finite scores are left out and rows of one run are averaged, with a warning.
+    might give.
 
     Args:
-        table: One row per run.
-        score: The column of scores, on a scale that all tasks share.
-        policy: The column that names the policy.
-        task: The column that names the task, or `None` for one task.
-        run: The column that tells a task's runs apart, or `None` for one run.
-        resamples: The number of bootstrap resamples.
+        table: One row per run, or per run and step.
+        score: The column of scores. It is pooled over the tasks as it is, or after `normalize`.
+        resamples: The number of bootstrap resamples, at most a million.
         seed: The same seed gives the same intervals, whatever the order of the rows.
-        bootstrap: `"stratified"` is rliable's, and too narrow below ten runs. `"rescaled"` draws
-            n - 1 of a task's n runs and widens the interval by t / z. `"shared"` does so with the
-            same runs for all tasks, for one model per run that is scored on every task.
+        bootstrap: `"stratified"` is rliable's: n of each task's n runs, and the percentiles as
+            they are. `"rescaled"` draws n - 1 and widens the interval by t / z. `"shared"` does so
+            with the same run labels for all tasks. `"auto"` is `"rescaled"` with the seed margin.
+        **options: How the table is read: see `StudyOptions`.
 
     Returns:
         The columns `policy`, `statistic`, `value`, `low` and `high`.
     """
-    resampler = Resampler(score, bootstrap, resamples, seed)
-    scores = _run_scores(table, score, resampler, policy, task, run)
-    resampler.note_missing_tasks({name: _tasks(own) for name, own in scores.items()})
-    resampler.note_raw_scores(scores.values())
-    for name, own in scores.items():
-        resampler.estimate((name,), list(AGGREGATES), aggregates, own)
-    result = resampler.finish(scores, "statistic")
-    result.loc[(result["statistic"] == "optimality_gap") & (result["low"] < 0), "low"] = 0.0
-    warn(resampler.notes)
-    return result
+    study = resolve(table, [score], options)
+    how = resampling(study, bootstrap, resamples, seed)
+    finding = aggregates(benchmark(study, study.scores[0]), how)
+    warn(finding.notes)
+    return finding.frame
 
 
 def probability_of_improvement(
@@ -76,41 +69,31 @@ def probability_of_improvement(
     score: str,
     *,
     baseline: Hashable,
-    policy: str = "policy",
-    task: str | None = "task",
-    run: str | None = "seed",
     resamples: int = 10_000,
     seed: int = 0,
-    bootstrap: str = "stratified",
-    higher_is_better: bool = True,
+    bootstrap: str = "auto",
+    **options: Unpack[StudyOptions],
 ) -> pd.DataFrame:
     r"""The chance that a run of each policy beats a run of `baseline` on a random task.
 
-    It is the mean of $P(X > Y) + P(X = Y) / 2$ over the tasks that both have, and needs no common
-    scale. The two policies' runs are resampled independently. With `higher_is_better=False` the
-    lower score wins. The other arguments are those of `aggregate_scores`.
+    It is the mean of $P(X > Y) + P(X = Y) / 2$ over the tasks, or of $P(X < Y) + P(X = Y) / 2$ if
+    lower is better, and needs no common scale. The two policies' runs are resampled
+    independently. The other arguments are those of `aggregate_scores`.
 
     Returns:
         The columns `policy`, `baseline`, `value`, `low` and `high`.
     """
-    resampler = Resampler(score, bootstrap, resamples, seed)
-    scores = _run_scores(table, score, resampler, policy, task, run)
-    sign = direction(higher_is_better)
-    baseline = find_policy("baseline", baseline, scores)
-    if len(scores) == 1:
+    study = resolve(table, [score], options)
+    how, rival = (
+        resampling(study, bootstrap, resamples, seed),
+        study.find_policy("baseline", baseline),
+    )
+    if len(study.policies) == 1:
         raise ValueError(f"Expected a policy besides the baseline {baseline!r}, got none.")
-    for name in (name for name in scores if name != baseline):
-        pair = scores[name], scores[baseline]
-        if unpaired := sorted(set(_tasks(pair[0])) ^ set(_tasks(pair[1]))):
-            resampler.notes.append(
-                f"Pairing {some([name, baseline])}: left out "
-                f"{counted(len(unpaired), 'unpaired task')} ({some(unpaired)})."
-            )
-        paired = (sign * own[~_tasks(own).isin(unpaired)] for own in pair)
-        resampler.estimate((name,), [baseline], improvement, *paired)
-    result = resampler.finish(scores, "baseline")
-    warn(resampler.notes)
-    return _as_shares(result)
+    pairs = [(policy, rival) for policy in study.policies if policy != rival]
+    finding = improvements(benchmark(study, study.scores[0]), pairs, how)
+    warn(finding.notes)
+    return finding.frame
 
 
 def performance_profile(
@@ -118,63 +101,119 @@ def performance_profile(
     score: str,
     *,
     thresholds: ArrayLike | None = None,
-    policy: str = "policy",
-    task: str | None = "task",
-    run: str | None = "seed",
     resamples: int = 10_000,
     seed: int = 0,
-    bootstrap: str = "stratified",
+    bootstrap: str = "auto",
+    **options: Unpack[StudyOptions],
 ) -> pd.DataFrame:
     r"""The share of each policy's runs that score above each threshold, $P(X > \tau)$.
 
     Every task weighs the same. Each interval holds for its own threshold, not for the curve as a
-    whole. By default, 101 `thresholds` span the scores evenly. The other arguments are those of
-    `aggregate_scores`.
+    whole, and has no width where all runs lie on one side. By default, 101 `thresholds` span the
+    scores evenly. The other arguments are those of `aggregate_scores`.
 
     Returns:
         The columns `policy`, `threshold` (ascending), `value`, `low` and `high`.
     """
-    resampler = Resampler(score, bootstrap, resamples, seed)
-    scores = _run_scores(table, score, resampler, policy, task, run)
-    resampler.note_missing_tasks({name: _tasks(own) for name, own in scores.items()})
+    study = resolve(table, [score], options)
+    how = resampling(study, bootstrap, resamples, seed)
+    finding = profiles(benchmark(study, study.scores[0]), how, thresholds)
+    warn(finding.notes)
+    return finding.frame
+
+
+def benchmark(study: Study, score: Score) -> Compared:
+    """The final scores on the tasks, or scenes, that all policies have. Runs are never paired."""
+    return compared(replace(study, paired=None), score)
+
+
+def aggregates(
+    scores: Compared, how: Resampling, names: Sequence[str] = tuple(statistics.AGGREGATES)
+) -> Finding:
+    """`names` are those of the statistics."""
+    _resampled.check_shared(scores, how)
+    study, score = scores.study, scores.score
+    prepare = partial(statistics.aggregates, names=names)
+    limits = np.transpose([bounds_of(name, score) for name in names])
+    found = {
+        x: clipped(bootstrap(prepare, [own], how), *limits) for x, own in scores.samples.items()
+    }
+    rows = [
+        row
+        for policy, name in study.policies.items()
+        for row in _resampled.rows_of([name], names, found.get(policy))
+    ]
+    frame = _resampled.framed(rows, ["statistic"], study, score)
+    notes = _notes(scores, how, found)
+    if score.looks_raw and "optimality_gap" in names:
+        notes.append(
+            Note(
+                f"The optimality gap is the shortfall from 1, which {score.name!r} is mostly far "
+                "from. To rescale it, give ",
+                *(Option("normalize"), "."),
+            )
+        )
+    title = f"{score.title} by policy{score.better}, {_heading(scores)}"
+    return Finding(frame, [tables.table(title, frame, f"{study.level} interval")], notes)
+
+
+def improvements(scores: Compared, pairs: Sequence[tuple[int, int]], how: Resampling) -> Finding:
+    """For each pair of policies' codes, the chance that the first beats the second."""
+    _resampled.check_shared(scores, how)
+    study, score = scores.study, scores.score
+    if not score.sign:
+        raise Refusal(
+            *(f"The name {score.name!r} does not say which way is better. Give ",),
+            *(Option("lower_is_better"), " or ", Option("higher_is_better"), "."),
+        )
+    merits = {x: replace(own, values=score.sign * own.values) for x, own in scores.samples.items()}
+    rows = []
+    found: dict[int, Bootstrapped] = {}
+    for pair in pairs:
+        chance = None
+        if all(policy in merits for policy in pair):
+            chance = clipped(
+                bootstrap(statistics.improvement, [merits[x] for x in pair], how), 0, 1
+            )
+            found |= dict.fromkeys(pair, chance)
+        rows += _resampled.rows_of([study.policies[pair[0]]], [study.policies[pair[1]]], chance)
+    frame = _resampled.framed(rows, ["baseline"], study, score)
+    title = f"The chance of a better {score.title} than the baseline's, {_heading(scores)}"
+    table = tables.table(title, frame, f"{study.level} interval")
+    return Finding(frame, [table], _notes(scores, how, found))
+
+
+def profiles(scores: Compared, how: Resampling, thresholds: ArrayLike | None = None) -> Finding:
+    _resampled.check_shared(scores, how)
     if thresholds is None:
-        every = np.concatenate(list(scores.values()))
+        every = np.concatenate([sample.values for sample in scores.samples.values()])
         thresholds = np.linspace(every.min(), every.max(), 101)
     levels = ascending("thresholds", thresholds)
-    for name, own in scores.items():
-        resampler.estimate((name,), levels.tolist(), partial(profile, thresholds=levels), own)
-    result = resampler.finish(scores, "threshold")
-    warn(resampler.notes)
-    return _as_shares(result)
+    prepare = partial(statistics.profile, thresholds=levels)
+    found = {x: clipped(bootstrap(prepare, [own], how), 0, 1) for x, own in scores.samples.items()}
+    rows = [
+        row
+        for policy, name in scores.study.policies.items()
+        for row in _resampled.rows_of([name], levels.tolist(), found.get(policy))
+    ]
+    frame = _resampled.framed(rows, ["threshold"], scores.study, scores.score)
+    # At some of so many thresholds, the seed margin is large by chance.
+    unseeded = {policy: own._replace(seeded=False) for policy, own in found.items()}
+    return Finding(frame, [], _notes(scores, how, unseeded))
 
 
-def _run_scores(
-    table: pd.DataFrame,
-    score: str,
-    resampler: Resampler,
-    policy: str,
-    task: str | None,
-    run: str | None,
-) -> dict[Hashable, pd.Series]:
-    """Each policy's scores, indexed by task and run."""
-    means = means_by_policy(table, score, resampler.notes, policy=policy, task=task, run=run)
-    check_some_finite(score, means)
-    for name, runs in means.items():
-        resampler.check_labels(name, runs.index)
-    if repeated := [name for name, runs in means.items() if (runs["size"] > 1).any()]:
-        same = " and ".join(str(column) for column in (task, run) if column is not None) or policy
-        resampler.notes.append(
-            f"{some(repeated)}: rows with the same {same} were averaged into one run."
-        )
-    resampler.notes += averaged_steps(table, [score], [policy, task, run])
-    return {name: runs["mean"] for name, runs in means.items()}
+def _heading(scores: Compared) -> str:
+    if scores.unit == "run":
+        return scores.heading
+    facts = [f"over the runs on {scores.extent}", scores.when]
+    return ", ".join(filter(None, [*facts, "normalised" if scores.score.normalized else ""]))
 
 
-def _tasks(scores: pd.Series) -> pd.Index:
-    return scores.index.get_level_values("task")
-
-
-def _as_shares(result: pd.DataFrame) -> pd.DataFrame:
-    """A stretched interval can reach past 0 and 1."""
-    result[["low", "high"]] = result[["low", "high"]].clip(0, 1)
-    return result
+def _notes(scores: Compared, how: Resampling, found: dict[int, Bootstrapped]) -> list[Note]:
+    study = scores.study
+    named = {
+        repr(str(study.policies[policy])): (replace(scores.samples[policy], over_groups=False), own)
+        for policy, own in found.items()
+    }
+    notes = [*study.notes, *scores.notes, *_resampled.bootstrap_notes(study, how, named)]
+    return [*notes, mostly_seeds(study)] if any(own.seeded for own in found.values()) else notes

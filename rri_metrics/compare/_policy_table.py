@@ -1,216 +1,188 @@
 """The table of a paper: policies by scores, with the best and those that are as good marked."""
 
-import math
-from collections.abc import Collection, Hashable, Mapping, Sequence
-from dataclasses import replace
-from numbers import Real
-from typing import Any
+from collections import Counter
+from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
+from typing_extensions import Unpack
 
-from rri_metrics._wording import some
-from rri_metrics.compare import _tables
-from rri_metrics.compare._student import (
-    all_or_nothing,
-    difference,
-    holm,
-)
-from rri_metrics.compare._tidy import (
-    as_numbers,
-    averaged_steps,
-    find_policy,
-    in_order,
-    means_by_policy,
-    one_of,
-    one_or_more,
-    warn,
-)
-from rri_metrics.compare._units import Question, against_baseline, ask, few_units, mean_interval
+from rri_metrics._notes import warn
+from rri_metrics._wording import counted
+from rri_metrics.compare._finding import Finding, merged
+from rri_metrics.compare._show import tables
+from rri_metrics.compare._study.options import StudyOptions, expected
+from rri_metrics.compare._study.study import Study, resolve
+from rri_metrics.compare._verdicts import Standing, Verdict, standings
 
-_LEVEL = 0.05
-_ESTIMATE = ["mean", "low", "high"]
+_CELL = ["mean", "low", "high", "best", "tied"]
 
 
 def policy_table(
     table: pd.DataFrame,
     scores: str | Sequence[str],
     *,
-    policy: str = "policy",
-    unit: str = "scene",
     by: str | None = None,
-    lower_is_better: str | Collection[str] = (),
-    scale: Mapping[str, float] | None = None,
-    titles: Mapping[str, str] | None = None,
-    reference: Hashable | Collection[Hashable] = (),
-    paired: bool = True,
-    confidence: float = 0.95,
-    bounds: Mapping[str, Sequence[float]] | Sequence[float] | None = None,
+    **options: Unpack[StudyOptions],
 ) -> "PolicyTable":
-    """A row per policy and a column per score: the mean over units, as `compare_policies` gives it.
+    """Each policy's mean of each score, as `compare_policies` gives it, with the best marked.
 
-    The best mean of a column is marked, and so is every policy that a test cannot tell from it
-    (two-sided, Holm-adjusted within the column, at 5%) or that cannot be tested. The test is the
-    paired t test, or the exact sign test where the units are all 0 or 1, or all at the `bounds`.
-    With `paired=False` it is Welch's test, or Fisher's exact test.
+    So is every policy that cannot be told from the best, by the tests of `compare_policies` with
+    Holm's correction for all pairs of policies. With several tasks, each score has a table with a
+    row per task, and an overall row if the tasks have a common scale.
 
     Args:
-        table: One row per rollout or run.
+        table: One row per rollout, per run, or per run and step.
         scores: The columns to show.
-        policy: The column that names the policy.
-        unit: The column that names what was sampled independently.
         by: A column, such as a category, for each of whose labels the scores are repeated.
-        lower_is_better: The scores of which the lowest is best.
-        scale: A positive factor by score, such as `{"coverage": 100}` for percent.
-        titles: A heading by score.
-        reference: Policies, such as an oracle, that stand below a rule and do not compete.
-        paired: `False` is for units that the policies do not share, such as training runs.
-        confidence: The level of the intervals, between 0 and 1.
-        bounds: The lowest and highest possible value before `scale`, by score or for all, as in
-            `compare_policies`. A score that holds only 0 and 1 has `(0, 1)` by default.
+        **options: How the table is read: see `StudyOptions`.
     """
-    scores = one_or_more(scores)
-    if not scores:
-        raise ValueError("Expected `scores` to name one or more columns, got none.")
-    if by in ("policy", "score", *_ESTIMATE, "best", "tied"):
-        raise ValueError(f"Expected `by` not to be named like a column of the result, got {by!r}.")
-    lower = [one_of("lower_is_better", name, scores) for name in one_or_more(lower_is_better)]
-    scale, titles = by_score("scale", scale, scores), by_score("titles", titles, scores)
-    if not all(
-        isinstance(factor, Real) and 0 < float(factor) < math.inf for factor in scale.values()
-    ):
-        raise ValueError(f"Expected `scale` to hold positive finite numbers, got {scale}.")
-
-    notes: list[str] = []
-    means = {s: means_by_policy(table, s, notes, policy=policy, by=by, unit=unit) for s in scores}
-    notes += averaged_steps(table, scores, [policy, unit, by])
-    questions = {
-        s: ask(
-            table[s], unit, confidence, s not in lower, bounds_of(table, s, bounds, scores), paired
-        )
-        for s in scores
-    }
-    references = [find_policy("reference", r, means[scores[0]]) for r in one_or_more(reference)]
-    policies = sorted(means[scores[0]], key=references.__contains__)
-    competing = len(policies) - len(set(references))
-
-    frames, columns = [], []
-    doubts: dict[str, list[str]] = {}
-    for group in [""] if by is None else in_order(table[by]):
-        for score in scores:
-            units = {name: _in_group(means[score][name], str(group)) for name in policies}
-            found: list[str] = []
-            cells = _estimates(units, competing, questions[score], found)
-            cells[_ESTIMATE] *= scale.get(score, 1)
-            labels = {"score": score} if by is None else {"score": score, by: group}
-            frames.append(cells.assign(**labels)[["policy", *labels, *cells.columns[1:]]])
-            columns.append(_column(cells, titles.get(score, score), score in lower, group))
-            for note in dict.fromkeys(found):
-                doubts.setdefault(note, []).append(" on ".join(map(str, labels.values())))
-    notes += [
-        note if len(where) == len(columns) else f"In {some(where)}: {note}"
-        for note, where in doubts.items()
-    ]
-    every = [(questions[s], [own["mean"] for own in means[s].values()]) for s in scores]
-    by_group = (own.groupby("by", observed=True).size() for _, each in every for own in each)
-    notes += few_units(pd.concat(by_group), every)
-
-    shown = _tables.Table(
-        _tables.printable(f"Mean and {questions[scores[0]].level}, one unit per {unit}"),
-        [_tables.Column(["policy", *map(_tables.printable, policies)], False), *columns],
-        competing if references else 0,
-        _footnote(paired, bool(references), {s: x for s, x in scale.items() if s not in titles}),
-    )
-    frame = pd.concat(frames).sort_index(kind="stable").reset_index(drop=True)
-    result = PolicyTable(frame, shown, list(dict.fromkeys(notes)))
-    warn(result.notes)
-    return result
+    study = resolve(table, scores, options, by=by)
+    finding = tabulate(study, list(standings(study)))
+    warn(finding.notes)
+    return PolicyTable(finding)
 
 
 class PolicyTable:
     """What `policy_table` returns. It prints as text, and as a table in a notebook.
 
     Attributes:
-        frame: A row per cell: `policy`, `score`, the column `by` if given, `mean`, `low`, `high`,
-            `best` and `tied`. Values are scaled, and scores have their own names. `tied` is false
-            for the best, and both flags are for a reference or a policy without a score.
-        notes: What was left out, and which intervals are missing or may be too narrow.
+        frame: A row per cell: `policy`, `score`, `task` if there are several, the column `by` if
+            given, `mean`, `low`, `high`, `best` and `tied`. Overall rows have no task. Values are
+            scaled, and scores have their own names. `tied` is false for the best, and both flags
+            are for a reference, a policy without a result, and a score without a direction.
+        notes: What was left out, and why an interval is missing or wide.
     """
 
-    def __init__(self, frame: pd.DataFrame, shown: _tables.Table, notes: list[str]) -> None:
-        self.frame: pd.DataFrame = frame
-        self.notes: tuple[str, ...] = tuple(notes)
-        self._shown = shown
+    def __init__(self, finding: Finding) -> None:
+        self.frame: pd.DataFrame = finding.frame
+        self.notes: tuple[str, ...] = tuple(map(str, finding.notes))
+        self._tables = finding.tables
 
     def to_markdown(self) -> str:
         """The table, with the best in bold, those tied with it underlined, and a footnote."""
-        return _tables.markdown(self._tables())
+        return tables.markdown(self._tables)
 
     def to_latex(self) -> str:
         """The same as a `tabular` environment, for the `booktabs` package."""
-        return _tables.latex(self._tables())
+        return tables.latex(self._tables)
 
     def __repr__(self) -> str:
-        return _tables.with_notes(self._tables(), self.notes)
+        return tables.with_notes(self._tables, self.notes)
 
     def _repr_html_(self) -> str:
-        table = _tables.html("_table.html", table=self._shown)
-        return table + _tables.html("_notes.html", notes=self.notes)
-
-    def _tables(self) -> list[_tables.Table]:
-        return [self._shown]
+        shown = "".join(tables.html("table.html", table=table) for table in self._tables)
+        return shown + tables.html("notes.html", notes=self.notes)
 
 
-def by_score(argument: str, value: object, scores: Sequence[str]) -> dict[str, Any]:
-    """An option that maps some of the scores to a value each."""
-    if not isinstance(value, Mapping | None):
-        raise ValueError(f"Expected `{argument}` to be a dict by score, got {value!r}.")
-    return {one_of(argument, name, scores): own for name, own in (value or {}).items()}
+def tabulate(study: Study, results: Sequence[Standing]) -> Finding:
+    single = [result for result in results if not result.by_task]
+    shown = [_policies_by_scores(study, single)] if single else []
+    shown += [_tasks_by_policies(study, result) for result in results if result.by_task]
+    notes = merged({result.name: result.notes for result in results})
+    return Finding(_frame(study, results), shown, notes)
 
 
-def bounds_of(table: pd.DataFrame, score: str, bounds: Any, scores: Sequence[str]) -> Any:
-    """The bounds that were given for `score` or for all, or else those of a score of 0 and 1."""
-    if isinstance(bounds, Mapping):
-        bounds = by_score("bounds", bounds, scores).get(score)
-    values = as_numbers(table[score])
-    return (0, 1) if bounds is None and all_or_nothing(values[np.isfinite(values)]) else bounds
+def _frame(study: Study, results: Sequence[Standing]) -> pd.DataFrame:
+    has_tasks = any(result.by_task for result in results)
+    labels = ["policy", "score", *(["task"] if has_tasks else []), *study.roles.by]
+    if len({*labels, *_CELL}) < len(labels) + len(_CELL):
+        raise expected("by", "named unlike the columns of the result", study.roles.by[0])
+    rows = []
+    for policy, name in study.policies.items():
+        for result in results:
+            for task, verdict in result.verdicts:
+                row = {"policy": name, "score": result.scores.score.name, "task": task}
+                row |= dict.fromkeys(study.roles.by, result.group)
+                marks = verdict.mark(policy) == "best", verdict.mark(policy) == "tied"
+                rows.append((*(row[label] for label in labels), *verdict.mean(policy)[:3], *marks))
+    # As objects first, or pandas would turn the task 3 beside no task into 3.0.
+    frame = pd.DataFrame(rows, columns=[*labels, *_CELL], dtype=object)
+    typed = frame.infer_objects()
+    return typed.assign(task=frame["task"]) if has_tasks else typed
 
 
-def _in_group(means: pd.DataFrame, group: str) -> pd.Series:
-    return means["mean"][means.index.get_level_values("by") == group].droplevel("by")
+def _policies_by_scores(study: Study, results: Sequence[Standing]) -> tables.Table:
+    policies = study.policies
+    columns = [tables.Column(["policy", *map(tables.printable, policies.values())], False)]
+    for result in results:
+        ((_, verdict),), score = result.verdicts, result.scores.score
+        column = tables.estimates(score.title, _estimates(verdict), score.arrow)
+        group = "" if result.group is None else tables.printable(result.group)
+        columns.append(column._replace(marks=[verdict.mark(x) for x in policies], group=group))
+
+    headings: dict[str, list[str]] = {}
+    for result in results:
+        headings.setdefault(result.scores.heading, []).append(result.name)
+    title, sentences = f"Mean and {study.level} interval", _legend(study, results)
+    if len(headings) == 1:
+        title += f", {results[0].scores.heading}"
+    else:
+        sentences += [f"For {', '.join(names)}, {heading}." for heading, names in headings.items()]
+    rule = len(policies) - len(study.references) if study.references else 0
+    if rule:
+        sentences.append("Below the rule: for reference only.")
+    footnote = tables.printable(" ".join(sentences))
+    return tables.Table(tables.printable(title), columns, rule, footnote)
 
 
-def _estimates(
-    means: dict[Hashable, pd.Series], competing: int, question: Question, notes: list[str]
-) -> pd.DataFrame:
-    """A row for each policy, of which the first `competing` can be best or tied."""
-    rows = [(n, *mean_interval(n, own.to_numpy(), question, notes)) for n, own in means.items()]
-    cells = pd.DataFrame(rows, columns=["policy", *_ESTIMATE])
-    merit = question.sign * cells["mean"].where(cells.index < competing)
-    cells["best"] = difference(merit.to_numpy(), merit.max()) == 0
-    cells["tied"] = False
-    others = cells.index[merit.notna() & ~cells["best"]]
-    if len(others):
-        question = replace(question, baseline=rows[int(cells["best"].argmax())][0])
-        tests = [against_baseline(means, rows[row][0], question, notes) for row in others]
-        gaps, p_values = np.transpose(tests)
-        # On the units that they share, another policy can be ahead of the best.
-        cells.loc[others, "tied"] = ~((holm(p_values) < _LEVEL) & (question.sign * gaps < 0))
-    return cells
-
-
-def _column(cells: pd.DataFrame, title: str, lower: bool, group: Hashable) -> _tables.Column:
-    marks = np.select([cells["best"], cells["tied"]], ["best", "tied"], "").tolist()
-    column = _tables.estimates(title, cells[_ESTIMATE].to_numpy(), not lower)
-    return column._replace(marks=marks, group=_tables.printable(group))
-
-
-def _footnote(paired: bool, references: bool, unnamed_scale: Mapping[str, float]) -> str:
-    sentences = [
-        "<best>: the best mean.",
-        f"<tied>: cannot be told from the best ({'paired' if paired else 'unpaired'} test, "
-        f"Holm-adjusted, at {_LEVEL:.0%}).",
-        *["Below the rule: for reference only."] * references,
-        *(f"{score!r} is multiplied by {factor:,.10g}." for score, factor in unnamed_scale.items()),
+def _tasks_by_policies(study: Study, result: Standing) -> tables.Table:
+    scores, verdicts = result.scores, [verdict for _, verdict in result.verdicts]
+    names = ["overall" if task is None else task for task, _ in result.verdicts]
+    columns = [
+        tables.Column(list(map(tables.printable, [study.roles.name("task"), *names])), False)
     ]
-    return _tables.printable(" ".join(sentences))
+    if scores.budgets is not None and len(set(scores.budgets[scores.tasks])) > 1:
+        steps = [f"{x:.12g}" if np.isfinite(x) else "n/a" for x in scores.budgets[scores.tasks]]
+        columns.append(tables.Column(["step", *steps, ""][: len(names) + 1], True))
+    # Tasks need not share a scale, so each row is rounded on its own.
+    rows = [tables.estimates("", _estimates(verdict), "") for verdict in verdicts]
+    for place, (policy, name) in enumerate(study.policies.items()):
+        cells = [tables.printable(name), *(row.cells[1 + place] for row in rows)]
+        intervals = [row.intervals[place] for row in rows]
+        columns.append(
+            tables.Column(cells, True, intervals, [own.mark(policy) for own in verdicts])
+        )
+
+    sentences = _legend(study, [result])
+    if wins := task_wins(result):
+        counts = ", ".join(
+            f"{study.policies[policy]} on {count:,}" for policy, count in wins.most_common()
+        )
+        sentences.append(f"Best of {counted(len(result.by_task), 'task')}: {counts}.")
+    if references := [str(name) for x, name in study.policies.items() if x in study.references]:
+        sentences.append(f"For reference only: {', '.join(references)}.")
+    if result.overall is None:
+        sentences.append("No overall row, since the tasks have no common scale.")
+    title = f"{result.name} {scores.score.arrow}".strip()
+    title += f": mean and {study.level} interval, {scores.heading}"
+    rule = 0 if result.overall is None else len(result.by_task)
+    footnote = tables.printable(" ".join(sentences))
+    return tables.Table(tables.printable(title), columns, rule, footnote)
+
+
+def task_wins(result: Standing) -> Counter[int]:
+    """On how many tasks each policy has the best mean."""
+    rankings = (verdict.ranking for verdict in result.by_task.values())
+    return Counter(policy for ranking in rankings if ranking for policy in sorted(ranking.best))
+
+
+def _estimates(verdict: Verdict) -> np.ndarray:
+    return np.array([verdict.mean(policy)[:3] for policy in verdict.scores.study.policies])
+
+
+def _legend(study: Study, results: Sequence[Standing]) -> list[str]:
+    sentences = []
+    if ranked := [own for result in results for _, own in result.verdicts if own.ranking]:
+        test = "paired test" if ranked[0].scores.paired else "unpaired test"
+        if len({own.scores.paired for own in ranked}) > 1:
+            test = "test"
+        level = f"{100 * (1 - study.confidence):.10g}%"
+        sentences.append("<best>: the best mean.")
+        sentences.append(
+            f"<tied>: cannot be told from the best ({test}, Holm-adjusted, at {level})."
+        )
+    for score in {result.scores.score.name: result.scores.score for result in results}.values():
+        if score.factor != 1 and score.title == score.name:
+            sentences.append(f"{score.name!r} is multiplied by {score.factor:,.10g}.")
+    return sentences

@@ -1,83 +1,71 @@
-"""From logged scores to those that are compared: the final ones, on a common scale."""
+"""The scores that the other functions compare, as tables: the final ones, and normalised ones."""
 
 from collections.abc import Mapping, Sequence
+from types import EllipsisType
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from typing_extensions import Unpack
 
-from rri_metrics._options import whole_number
-from rri_metrics._wording import counted, listed, some
-from rri_metrics.compare._tidy import (
-    RUN_LABELS,
-    as_numbers,
-    as_steps,
-    as_text,
-    check_columns,
-    one_or_more,
-    run_name,
-    two_ends,
-    warn,
-)
-
-_EARLY = 0.1
+from rri_metrics._notes import warn
+from rri_metrics._roles import USUAL_NAMES, candidates
+from rri_metrics.compare._finding import merged
+from rri_metrics.compare._study.columns import as_numbers, coded, groups
+from rri_metrics.compare._study.final import finals
+from rri_metrics.compare._study.normalizing import MINMAX, normalized, task_ends
+from rri_metrics.compare._study.options import StudyOptions, one_or_more
+from rri_metrics.compare._study.roles import find_roles
+from rri_metrics.compare._study.runs import KEYS
+from rri_metrics.compare._study.study import resolve
 
 
 def final_scores(
     table: pd.DataFrame,
     score: str | Sequence[str],
     *,
-    last: int = 1,
-    step: str = "step",
     labels: str | Sequence[str] | None = None,
+    **options: Unpack[StudyOptions],
 ) -> pd.DataFrame:
-    """Each run's mean over all rows at its last `last` steps that have the score.
+    """Each run's final score, as the other functions take it from a table with steps.
 
-    A warning names the runs that end over 10% before the longest run, of their own `task` if that
-    is one of the labels. A run without the score gets NaN.
+    A task's budget is the end of its shortest run. A run's score is the mean of its rows in the
+    last 10% of the budget, or else its last row before. Within scenes, the budget is the least of
+    the policies' longest rollouts, and a rollout's score is its last value within that.
 
     Args:
         table: Any number of rows per run, each with its step.
-        score: The column of scores, or several. Each has its own last steps.
-        last: The number of distinct steps to average.
-        step: The column of steps.
-        labels: The columns that identify a run. By default, those of `policy`, `task`, `scene`
-            and `seed` that exist.
+        score: The column of scores, or several. Each has its own budget.
+        labels: The columns that identify a run, in place of the roles. Those whose names suit no
+            role count as part of the policy.
+        **options: How the table is read, above all `at`, `last` and `failed`: see `StudyOptions`.
 
     Returns:
-        A row per run, with the labels and the scores.
+        A row per run, and per scene if there are any, with its labels and its scores.
     """
-    last, scores = whole_number("last", last), one_or_more(score)
-    if labels is None:
-        labels = [label for label in RUN_LABELS if label in getattr(table, "columns", ())]
-    labels = one_or_more(labels)
-    for name in scores:
-        named = {f"labels[{index}]": label for index, label in enumerate(labels)}
-        check_columns(table, {"score": name, "step": step, **named})
+    roles = {} if labels is None else _roles_among(one_or_more(labels))
+    study = resolve(table, score, {**roles, **options}, needs_steps=True)
+    run_of_series, examples = groups(*map(study.codes, KEYS))
+    rows = np.empty(len(examples), np.intp)
+    rows[run_of_series[study.series]] = np.arange(len(table))
+    runs = pd.MultiIndex.from_frame(study.keys.iloc[examples][list(KEYS)])
 
-    notes: list[str] = []
-    texts = pd.DataFrame({label: as_text(table[label], notes) for label in labels})
-    runs: np.ndarray = np.zeros(len(table), np.intp)
-    if labels:
-        runs = texts.groupby(labels, observed=True).ngroup().to_numpy()
-    result = table[labels].iloc[np.unique(runs, return_index=True)[1]].reset_index(drop=True)
-    for name in scores:
-        values = as_numbers(table[name])
-        logged = ~np.isnan(values)
-        rows = pd.DataFrame({"run": runs, "step": as_steps(table[step], logged), "score": values})
-        # In order of score, so that no bit of a mean depends on the order of the rows.
-        rows = rows[logged].sort_values("score")
-        steps = rows.groupby("run")["step"]
-        final = rows[steps.rank(method="dense", ascending=False) <= last]
-        result[name] = final.groupby("run")["score"].mean()
-        notes += _early_runs(name, result[labels], steps.max().reindex(result.index))
-        if short := int((steps.nunique() < last).sum()):
-            notes.append(
-                f"{name!r} has fewer than {last} steps in {counted(short, 'run')}, so the final "
-                "score there is the mean of the whole run."
-            )
-    warn(notes)
-    return result
+    columns = [column for role in KEYS for column in getattr(study.roles, role)]
+    result = table[list(dict.fromkeys(columns))].iloc[rows].reset_index(drop=True)
+    notes = {}
+    for own in study.scores:
+        found = finals(study, own)
+        values = pd.Series(found.runs.values, pd.MultiIndex.from_frame(found.runs.keys))
+        result[own.name] = values.reindex(runs).to_numpy()
+        notes[own.name] = [*study.notes, *found.notes]
+    warn(merged(notes))
+    return result.dropna(how="all", subset=list(notes)).reset_index(drop=True)
+
+
+def _roles_among(labels: list[str]) -> dict[str, list[str]]:
+    roles = {role: candidates(role, labels)[:1] for role in USUAL_NAMES if role != "step"}
+    roles["policy"] += [label for label in labels if [label] not in roles.values()]
+    return roles
 
 
 def normalize_scores(
@@ -85,61 +73,28 @@ def normalize_scores(
     score: str,
     bounds: Mapping[Any, Sequence[float]] | None = None,
     *,
-    task: str | None = "task",
+    task: str | Sequence[str] | EllipsisType | None = ...,
 ) -> pd.DataFrame:
     """A copy of `table` in which `score` is (score - low) / (high - low), task by task.
+
+    The other functions do this themselves with `normalize=`.
 
     Args:
         table: The rows, of any number of policies, runs and steps.
         score: The column to rescale. Nothing is clipped.
         bounds: For every task, the scores that become 0 and 1, such as those of random play and of
-            a human. By default, the task's lowest and highest finite score in `table`.
-        task: The column that names the task, or `None` for one task with at most one entry in
-            `bounds`.
+            a human. By default, the task's lowest and highest finite score in `table`, so adding a
+            policy can change the others' numbers.
+        task: As in `StudyOptions`. Without tasks, `bounds` has one entry.
     """
-    check_columns(table, {"score": score} if task is None else {"score": score, "task": task})
-    notes: list[str] = []
-    values = pd.Series(as_numbers(table[score]))
-    if bounds is not None and not isinstance(bounds, Mapping):
-        raise ValueError(f"Expected `bounds` to map each task to (low, high), got {bounds!r}.")
-    if task is not None:
-        tasks = as_text(table[task], notes)
-    elif bounds is None or len(bounds) == 1:
-        tasks = as_text(pd.Series(str(next(iter(bounds or [score]))), values.index), notes)
-    else:
-        raise ValueError(f"Expected `bounds` to have one entry for one task, got {len(bounds)}.")
-
-    if bounds is None:
-        ends = values.where(np.isfinite(values)).groupby(tasks.codes).agg(["min", "max"]).to_numpy()
-        if flat := list(tasks.categories[~(ends[:, 0] < ends[:, 1])]):
-            raise ValueError(
-                f"Expected scores that differ in every task, but those of {some(flat)} do not. "
-                "Give `bounds`."
-            )
-    else:
-        given = {str(name): pair for name, pair in bounds.items()}
-        if lacking := [name for name in tasks.categories if name not in given]:
-            raise ValueError(f"Expected `bounds` for every task, got none for {some(lacking)}.")
-        ends = np.array([two_ends(f"`bounds` of {n!r}", given[n]) for n in tasks.categories])
-    low, high = ends[tasks.codes].T
+    named = dict.fromkeys(["policy", "scene", "run", "step"]) | (
+        {} if task is ... else {"task": task}
+    )
+    roles = find_roles(table, [score], named)
+    values, tasks = as_numbers(table[score]), coded(table, roles.task)
+    given = MINMAX if bounds is None else bounds
+    ends, notes = task_ends("bounds", given, values, tasks, has_tasks=bool(roles.task))
     result = table.copy()
-    result[score] = (values.to_numpy() - low) / (high - low)
+    result[score] = normalized(values, ends[tasks.codes])
     warn(notes)
     return result
-
-
-def _early_runs(score: str, runs: pd.DataFrame, ends: pd.Series) -> list[str]:
-    # Tasks may be trained for different lengths on purpose.
-    tasks = runs["task"].astype(str) if "task" in runs else np.zeros(len(runs))
-    longest = ends.groupby(tasks).transform("max")
-    early = (ends / longest)[longest - ends > _EARLY * longest.abs()].sort_values(kind="stable")
-    if early.empty:
-        return []
-    named = [
-        f"{run_name(runs, labels)} at step {ends[index]:,.12g} of {longest[index]:,.12g}"
-        for index, *labels in runs.loc[early.index].itertuples(name=None)
-    ]
-    return [
-        f"{score!r} ends over {_EARLY:.0%} early in {counted(len(early), 'run')}, so not all "
-        f"final scores are of the same step: {listed(named, '; ')}."
-    ]

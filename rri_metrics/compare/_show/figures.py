@@ -11,8 +11,8 @@ import pandas as pd
 from matplotlib.colors import to_hex
 from matplotlib.figure import Figure
 
-from rri_metrics.compare import _plots
-from rri_metrics.compare._tables import printable
+from rri_metrics.compare._show import plots
+from rri_metrics.compare._show.tables import printable
 
 # In inches. The text of a figure this wide can still be read on a phone.
 _WIDTH = 4.8
@@ -70,14 +70,14 @@ def lines(plot: Callable[..., object], result: pd.DataFrame, description: str) -
 def curves_by_task(result: pd.DataFrame) -> Drawing:
     """One PDF of all panels, and a picture of each, so that they can flow."""
     figure, tasks = _figure(1, 1), dict(iter(result.groupby("task", sort=False)))
-    axes = _plots.plot_learning_curves(result, _plots.panels(figure, len(tasks)))[1]
+    axes = plots.plot_learning_curves(result, plots.panels(figure, len(tasks)))[1]
     width, height = (3.4, 2.3) if len(tasks) <= _FEW_PANELS else (2.1, 1.65)
     pictures = []
     for twin, (task, own) in zip(axes, tasks.items(), strict=True):
         panel = Figure(figsize=(width, height))
         # Fixed margins line the panels up, and take half the time of a layout.
         ax = panel.add_axes((0.48 / width, 0.26 / height, 1 - 0.63 / width, 1 - 0.5 / height))
-        _plots.draw_curves(ax, own, task)
+        plots.draw_curves(ax, own, task)
         ax.tick_params(labelsize="small")
         # The band of a few runs can be so wide that it would flatten the curves.
         if room := (own["value"].max() - own["value"].min()) / 3:
@@ -101,7 +101,7 @@ def aggregates(result: pd.DataFrame) -> Drawing:
     for ax, (name, own) in zip(axes, statistics.items(), strict=True):
         panel = _figure(margin + 1.7, height)
         for target in ax, panel.subplots():
-            _plots.draw_statistic(target, own, str(name))
+            plots.draw_statistic(target, own, str(name))
         pictures.append(_picture(panel, f"The {name!s} of each policy, with its interval"))
     return Drawing(_saved(figure, "pdf"), pictures, [])
 
@@ -119,7 +119,7 @@ def _legend(result: pd.DataFrame) -> list[tuple[str, str, str]]:
     shown = set(map(str, result["policy"].unique()))
     return [
         (printable(name), to_hex(look["color"]), _DASH_ARRAYS[look["linestyle"]])
-        for name, look in _plots.styles_of(result).items()
+        for name, look in plots.styles_of(result).items()
         if name in shown
     ]
 

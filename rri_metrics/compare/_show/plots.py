@@ -10,7 +10,7 @@ import pandas as pd
 
 from rri_metrics._plotting import figure_and_axes, line_styles, plain_text, pyplot
 from rri_metrics._wording import some
-from rri_metrics.compare._tables import printable
+from rri_metrics.compare._show.tables import printable
 
 # More dots than this in one row only hide each other.
 _MOST_DOTS = 500

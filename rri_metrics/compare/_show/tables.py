@@ -35,7 +35,7 @@ class Column(NamedTuple):
     # If given, each cell is followed by its interval, and marked as "best", "tied" or "".
     intervals: Sequence[str] = ()
     marks: Sequence[str] = ()
-    arrow: str = ""  # After the heading: "↑" or "↓".
+    arrow: str = ""  # After the heading: "↑", "↓" or nothing.
     group: str = ""  # A heading above those of several columns.
 
 
@@ -71,7 +71,7 @@ class _Style(NamedTuple):
     number: Callable[[str], str]
     marks: Mapping[str, str]
     interval: str = " {}"
-    heading: Callable[[Column, str], str] = lambda column, text: f"{text} {column.arrow}"
+    heading: Callable[[Column, str], str] = lambda column, text: f"{text} {column.arrow}".rstrip()
 
 
 _TEXT = _Style(str, str, {"best": "{}*", "tied": "{}~", "": "{} "})
@@ -111,11 +111,10 @@ def plain(
     return Table(printable(title), columns)
 
 
-def estimates(heading: str, rows: np.ndarray, higher_is_better: bool) -> Column:
+def estimates(heading: str, rows: np.ndarray, arrow: str) -> Column:
     """A column with a value and its interval in each cell, from rows of value, low and high."""
     values, intervals = _rounded(rows)
     intervals = ["" if interval == "n/a" else interval for interval in intervals]
-    arrow = "↑" if higher_is_better else "↓"
     return Column([printable(heading), *values], True, intervals, [""] * len(rows), arrow)
 
 
@@ -190,7 +189,7 @@ def html(template: str, **values: object) -> str:
     from jinja2 import Environment, PackageLoader, StrictUndefined
 
     environment = Environment(
-        loader=PackageLoader("rri_metrics", "compare"),
+        loader=PackageLoader("rri_metrics", "compare/_show"),
         autoescape=True,
         undefined=StrictUndefined,
         trim_blocks=True,
@@ -256,13 +255,15 @@ def _latex_text(label: str) -> str:
 
 def _latex_number(cell: str) -> str:
     return (
-        cell if cell == "n/a" else "$" + re.sub(r"e\+?(-?)0*(\d+)", r"\\cdot 10^{\1\2}", cell) + "$"
+        cell
+        if cell in ("n/a", "")
+        else "$" + re.sub(r"e\+?(-?)0*(\d+)", r"\\cdot 10^{\1\2}", cell) + "$"
     )
 
 
 def _latex_heading(column: Column, text: str) -> str:
-    arrow = {"↑": r"$\uparrow$", "↓": r"$\downarrow$"}[column.arrow]
-    return rf"\multicolumn{{2}}{{c}}{{{text} {arrow}}}"
+    arrow = {"↑": r" $\uparrow$", "↓": r" $\downarrow$", "": ""}[column.arrow]
+    return rf"\multicolumn{{2}}{{c}}{{{text}{arrow}}}"
 
 
 def _latex_groups(table: Table) -> list[str]:

@@ -1,0 +1,1 @@
+"""Tables, plots and the report. They show results, and calculate no statistics."""

@@ -1,0 +1,1 @@
+"""Arrays in, estimates and intervals out. No pandas, and no wording."""

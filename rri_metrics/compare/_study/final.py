@@ -1,0 +1,121 @@
+"""Each run's final score: the mean of its last rows within a budget that all policies have."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+from jaxtyping import Bool, Float
+
+from rri_metrics._notes import Note, Option, Refusal
+from rri_metrics._wording import counted
+from rri_metrics.compare._study.columns import groups, highest, lowest, means
+from rri_metrics.compare._study.failures import EARLY, Logged, logged
+from rri_metrics.compare._study.runs import KEYS, RunScores
+from rri_metrics.compare._study.scores import Score
+from rri_metrics.compare._study.study import OWN, Study
+
+
+@dataclass(frozen=True)
+class Finals:
+    runs: RunScores  # Each the mean of its rollouts.
+    budgets: Float[np.ndarray, " tasks"] | None  # None without steps, or if each run has its own.
+    ends: Float[np.ndarray, " series"]  # The last step at which each series has a value.
+    notes: list[Note]
+
+
+def finals(study: Study, score: Score) -> Finals:
+    log = logged(study, score)
+    series, values, notes, budgets = log.series, log.values, list(log.notes), None
+    if study.steps is not None:
+        limits = log.ends
+        if study.at != OWN:
+            budgets = _budgets(study, log, notes)
+            limits = budgets[study.codes("task")]
+        counts = _in_window(study, log, limits, notes)
+        series, values = series[counts], values[counts]
+
+    result, rows = means(values, series, len(study.keys))
+    result[log.failed] = score.failure_values[study.codes("task")[log.failed]]
+    rows[log.failed] = 1
+    runs = RunScores(study.keys[list(KEYS)], result, rows)
+    if not (counted_ones := log.sound | log.failed).all():
+        runs = runs[counted_ones]
+    return Finals(runs.averaged(KEYS), budgets, log.ends, notes)
+
+
+def _budgets(study: Study, log: Logged, notes: list[Note]) -> Float[np.ndarray, " tasks"]:
+    """The end of each task's shortest run, or within scenes the least of the longest rollouts."""
+    count = len(study.labels["task"])
+    if isinstance(study.at, float):
+        return np.full(count, study.at)
+    tasks, policies = study.codes("task"), study.codes("policy")
+    # A reference has a say only on a task that nobody else has.
+    contested = np.bincount(tasks[log.sound & study.competes], minlength=count) > 0
+    counts = log.sound & (study.competes | ~contested[tasks])
+    tasks, policies, ends = tasks[counts], policies[counts], log.ends[counts]
+    if study.roles.scene:
+        team, examples = groups(tasks, policies)
+        tasks, policies, ends = (
+            tasks[examples],
+            policies[examples],
+            highest(ends, team, len(examples)),
+        )
+    budgets, longest = lowest(ends, tasks, count), highest(ends, tasks, count)
+
+    cuts = (ends == budgets[tasks]) & (longest[tasks] - ends > EARLY * abs(longest[tasks]))
+    if cuts.any():
+        setters = study.described(
+            pd.DataFrame({"policy": policies[cuts], "task": tasks[cuts]}),
+            (f"ends at step {budgets[x]:,.12g} of {longest[x]:,.12g}" for x in tasks[cuts]),
+        )
+        remedy = ". For each run's own end, give ", Option("at", OWN), "."
+        notes.append(
+            Note("All policies are compared where the shortest one ends: ", setters, *remedy)
+        )
+    return budgets
+
+
+def _in_window(
+    study: Study, log: Logged, limits: Float[np.ndarray, " series"], notes: list[Note]
+) -> Bool[np.ndarray, " rows"]:
+    """The rows that make the final scores. A run with none in its window has its last before."""
+    count, limit = len(limits), limits[log.series]
+    within = (log.steps <= limit) & log.sound[log.series]
+    latest = highest(np.where(within, log.steps, -np.inf), log.series, count)
+    if (late := log.sound & np.isinf(latest)).any():
+        runs = study.described(study.keys[late], (f"by step {x:,.12g}" for x in limits[late]))
+        raise Refusal(
+            *("Expected every run to have a score within its budget, got none for ", runs),
+            *(". Give a later ", Option("at"), ", or ", Option("at", OWN), "."),
+        )
+    counts: np.ndarray = within & (log.steps == latest[log.series])
+    if study.roles.scene:
+        _refuse_merged_rollouts(study, log, counts)
+    if study.window.steps is None:
+        # A hair short, or rounding would let in step 0.9 of 1.
+        reach = study.window.share * (1 - 1e-9) * abs(np.where(log.sound, limits, 0))
+        counts |= within & (limit - log.steps < reach[log.series])
+    elif study.window.steps > 1:
+        steps = pd.Series(log.steps[within]).groupby(log.series[within])
+        counts[within] = steps.rank(method="dense", ascending=False) <= study.window.steps
+        if short := int((steps.nunique() < study.window.steps).sum()):
+            notes.append(
+                Note(
+                    f"With fewer than {study.window.steps:,} steps, the final score of "
+                    f"{counted(short, 'run')} is the mean of the whole run."
+                )
+            )
+    return counts
+
+
+def _refuse_merged_rollouts(study: Study, log: Logged, last: Bool[np.ndarray, " rows"]) -> None:
+    """If a scene's rows thin out towards its end, only its longest rollouts would count."""
+    count = len(study.keys)
+    first = log.steps == lowest(log.steps, log.series, count)[log.series]
+    at_first, at_last = (np.bincount(log.series[x], minlength=count) for x in (first, last))
+    if (thinned := log.sound & (at_last < at_first)).any():
+        scenes = study.described(study.keys[thinned])
+        raise Refusal(
+            *("Several rollouts of different lengths share their labels in ", scenes),
+            *(". Name the column that tells them apart with ", Option("repeats"), "."),
+        )

@@ -1,0 +1,79 @@
+"""What a score's name says: which way is better, and whether it can be negative."""
+
+import re
+
+from rri_metrics._roles import name_words
+
+HIGHER, LOWER, EITHER = 1, -1, 0
+
+_OWN_KEYS = {
+    HIGHER: (
+        "return discounted_return return_h endpoint_gain endpoint_log_gain valid_endpoint_rate "
+        "spearman percentile auc rri gain coverage label_hit completion_ratio precision recall "
+        "f_score"
+    ),
+    LOWER: (
+        "regret rank invalid_choice_rate nan_score_rate path_length longest_move label_error "
+        "gain_error relative_loss violation_rate chamfer chamfer_m2"
+    ),
+    EITHER: (
+        "length episodes truncation_rate valid_steps valid_candidates valid_candidate_rate entropy "
+        "gain_bias uniform_rate groups accuracy completion completeness"
+    ),
+}
+_DIRECTION_OF_KEY = {key: sign for sign, keys in _OWN_KEYS.items() for key in keys.split()}
+_NUMBERED_KEY = re.compile(r"top\d+_hit|(best|worst)_of_\d+")
+
+_DISTANCES = {"error", "mse", "rmse", "mae", "chamfer", "distance", "hausdorff", "lpips"}
+_LOWER = {*_DISTANCES, "loss", "regret", "cost", "collision", "rank", "failure", "violation"}
+_EITHER = {
+    "accuracy",
+    "accuracies",
+    "completeness",
+    "completion",
+    "length",
+    "step",
+    "views",
+    "time",
+}
+_EITHER_ALONE = {"total", "overall"}
+# Beside a word of `_LOWER`, one of these leaves the direction in doubt.
+_HIGHER = {
+    *("reward", "return", "gain", "success", "score", "coverage", "correlation", "improvement"),
+    *("removed", "reduced", "reduction", "decrease", "drop", "free", "avoided", "avoidance"),
+    *("no", "non", "without", "neg", "negative", "inverse", "reciprocal"),
+}
+
+
+def is_own_key(name: str) -> bool:
+    """Whether one of our metrics gives this key, maybe after a prefix such as `val/`."""
+    key = name.split("/")[-1]
+    return key in _DIRECTION_OF_KEY or bool(_NUMBERED_KEY.fullmatch(key))
+
+
+def direction(name: str) -> int:
+    """`HIGHER` or `LOWER` for the way that is better, or `EITHER` if the name does not say.
+
+    >>> [direction(name) for name in ("total_reward", "val/L2Errors", "error_removed")]
+    [1, -1, 0]
+    """
+    prefix, _, key = name.rpartition("/")
+    if key in _DIRECTION_OF_KEY and not _words(prefix) & _LOWER:
+        return _DIRECTION_OF_KEY[key]
+    words = _words(name)
+    if words & _EITHER:
+        return EITHER
+    if words & _LOWER:
+        return EITHER if words & _HIGHER else LOWER
+    return EITHER if key.strip().lower() in _EITHER_ALONE else HIGHER
+
+
+def is_distance(name: str) -> bool:
+    is_path = name.split("/")[-1] in ("path_length", "longest_move")
+    return is_path or (direction(name) == LOWER and bool(_words(name) & _DISTANCES))
+
+
+def _words(name: str) -> set[str]:
+    """With the singular of each that may be a plural."""
+    words = name_words(re.sub(r"\d+", " ", name))
+    return {word.removesuffix(ending) for word in words for ending in ("", "s", "es")}
