@@ -81,7 +81,7 @@ def _report(command: ArgumentParser) -> None:
 
 
 def _reconstruction(command: ArgumentParser) -> None:
-    command.add_argument("prediction", metavar="PREDICTION", help="PLY, OBJ, OFF, STL, GLB or XYZ")
+    command.add_argument("prediction", metavar="PREDICTION", help="a mesh or a point cloud")
     command.add_argument("truth", metavar="TRUTH", help="likewise")
     command.add_argument(
         "--protocol",
@@ -90,7 +90,15 @@ def _reconstruction(command: ArgumentParser) -> None:
         choices=["nice_slam", "gennbv", "tanks_and_temples", "dtu"],
         help="its files must be in metres for the first two, and in millimetres for dtu",
     )
-    command.add_argument("--threshold", type=float, metavar="DISTANCE", help="of tanks_and_temples")
+    command.add_argument(
+        "--threshold",
+        type=float,
+        metavar="DISTANCE",
+        help="of tanks_and_temples, and of nice_slam (default: 0.05)",
+    )
+    command.add_argument(
+        "--no-align", dest="align", action="store_false", help="nice_slam without its ICP"
+    )
     command.add_argument(
         "--samples", type=int, metavar="N", help="the points for a mesh (default: 200000)"
     )

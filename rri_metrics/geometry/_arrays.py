@@ -6,14 +6,19 @@ from typing import TypeAlias
 
 import numpy as np
 import torch
-from jaxtyping import Float64, Shaped
+from jaxtyping import Float64, Int64, Shaped
 from torch import Tensor
 
 from rri_metrics._inputs import as_tensor, float64_device, python_scalar, wrong_shape
+from rri_metrics._options import whole_number
 
-Points: TypeAlias = Float64[np.ndarray, "_ 3"]
+PointArray: TypeAlias = Float64[np.ndarray, "_ 3"]
 Triangles: TypeAlias = Float64[np.ndarray, "_ 3 3"]
-Values: TypeAlias = Float64[np.ndarray, "_"]
+IndexArray: TypeAlias = Int64[np.ndarray, "_"]
+FaceArray: TypeAlias = Int64[np.ndarray, "_ 3"]
+FloatArray: TypeAlias = Float64[np.ndarray, "_"]
+
+MOST_SAMPLES = 20_000_000  # which take about 5 GB to score
 
 
 def rows_of_three(name: str, value: object) -> Shaped[Tensor, "n 3"]:
@@ -31,7 +36,7 @@ def rows_of_three(name: str, value: object) -> Shaped[Tensor, "n 3"]:
     return rows
 
 
-def read_rows(name: str, value: object) -> tuple[Points, torch.device]:
+def read_rows(name: str, value: object) -> tuple[PointArray, torch.device]:
     """`[N, 3]` points, which may share their memory, and the device that they came from."""
     rows = rows_of_three(name, value)
     return to_numpy(rows), rows.device
@@ -45,13 +50,13 @@ def of_shape(name: str, value: object, *shape: int) -> np.ndarray:
     return array.copy()
 
 
-def finite_rows(points: Points) -> np.ndarray:
+def finite_rows(points: PointArray) -> np.ndarray:
     """Which points are no holes."""
     x, y, z = np.isfinite(points).T  # several times as fast as `all` along so short an axis
     return np.asarray(x & y & z)
 
 
-def finite_points(name: str, value: object) -> tuple[Points, torch.device]:
+def finite_points(name: str, value: object) -> tuple[PointArray, torch.device]:
     """A copy of the `[N, 3]` points without holes, and the device that they came from."""
     points, device = read_rows(name, value)
     return points.compress(finite_rows(points), axis=0), device
@@ -63,6 +68,13 @@ def positive(name: str, value: object) -> float:
     if not isinstance(value, numbers.Real) or not 0 < float(value) < math.inf:
         raise ValueError(f"Expected `{name}` to be a finite number > 0, got {value!r}.")
     return float(value)
+
+
+def sample_count(name: str, value: object, *, minimum: int = 1) -> int:
+    """An option that says how many points to draw."""
+    if (count := whole_number(name, value, minimum=minimum)) > MOST_SAMPLES:
+        raise ValueError(f"Expected `{name}` to be at most {MOST_SAMPLES:,}, got {count:,}.")
+    return count
 
 
 def to_numpy(tensor: Tensor) -> np.ndarray:

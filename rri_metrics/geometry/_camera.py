@@ -10,8 +10,8 @@ from torch import Tensor
 from rri_metrics._inputs import TensorLike, as_tensor, float64_device, python_scalar, wrong_shape
 from rri_metrics._options import choice, whole_number
 from rri_metrics.geometry._arrays import (
-    Points,
-    Values,
+    FloatArray,
+    PointArray,
     of_shape,
     positive,
     to_tensor,
@@ -157,7 +157,7 @@ class Camera:
         rays: Tensor = u * per_column + (v * per_row + corner)
         return rays.reshape(-1, 3)
 
-    def _in_image(self, rays: Points) -> np.ndarray:
+    def _in_image(self, rays: PointArray) -> np.ndarray:
         """Which of these directions from the eye pass through the image."""
         u, v, z = np.linalg.inv(self._pixel_to_ray) @ rays.T  # u and v are still times z
         u, v = u + z / 2, v + z / 2  # from the image's corner, not the first pixel's centre
@@ -191,7 +191,7 @@ def _rigid(pose: object) -> np.ndarray:
     raise ValueError(f"Expected `pose` to be a rigid motion, got {fault}.")
 
 
-def _unit(name: str, vector: Values) -> Values:
+def _unit(name: str, vector: FloatArray) -> FloatArray:
     if not 0 < (length := float(np.linalg.norm(vector))) < math.inf:
         raise ValueError(f"Expected {name} to be finite and not zero, got {vector.tolist()}.")
     return np.asarray(vector / length)

@@ -4,7 +4,7 @@ import numpy as np
 import torch
 
 from rri_metrics._inputs import TensorLike
-from rri_metrics.geometry._arrays import Points, Values, finite_points
+from rri_metrics.geometry._arrays import FloatArray, PointArray, finite_points
 from rri_metrics.geometry._neighbours import PointSearch, spatial_order
 from rri_metrics.geometry._reference import Reference, inside, span
 
@@ -55,8 +55,8 @@ class ReferenceCloud(Reference):
         part._low, part._high = box
         return part
 
-    def _to_reference(self, cloud: Points) -> Values:
-        return self._search.distances(cloud, threads=torch.get_num_threads())
+    def _to_reference(self, cloud: PointArray) -> FloatArray:
+        return self._search.nearest(cloud, threads=torch.get_num_threads())[0]
 
-    def _located(self, to_points: Values) -> tuple[Values, Points]:
+    def _located(self, to_points: FloatArray) -> tuple[FloatArray, PointArray]:
         return to_points[self._given_order], self._samples[self._given_order]

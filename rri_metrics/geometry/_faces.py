@@ -8,7 +8,7 @@ import math
 
 import numpy as np
 
-from rri_metrics.geometry._arrays import Points, Triangles, Values
+from rri_metrics.geometry._arrays import FloatArray, PointArray, Triangles
 from rri_metrics.geometry._neighbours import without_repeats
 
 # Pairs of a triangle and a ball that are handled at once: few enough to stay in the cache.
@@ -32,12 +32,12 @@ class FaceSearch:
         self._axes = axes.transpose(2, 1, 0).copy()
         self._shapes = np.stack([flat[:, 0, 0], flat[:, 0, 1], flat[:, 1, 1]])
 
-    def distances(self, points: Points, known: Values | float) -> Values:
+    def distances(self, points: PointArray, known: FloatArray | float) -> FloatArray:
         """The distance from each triangle to the nearest point, or `known` where that is less."""
         nearest = np.full(len(self.triangles), known)
         if not len(points):
             return nearest
-        levels = _nested_balls(without_repeats(points)[0])
+        levels = _nested_balls(points[without_repeats(points)[0]])
         pending = [(0, np.arange(len(nearest)), np.zeros(len(nearest), dtype=np.int64))]
         while pending:
             level, faces, parents = pending.pop()
@@ -58,7 +58,7 @@ class FaceSearch:
         return nearest
 
 
-def _nested_balls(points: Points) -> list[np.ndarray]:
+def _nested_balls(points: PointArray) -> list[np.ndarray]:
     """Per level, an array [field, child, parent]. The last level's only fields are x, y and z.
 
     A ball's fields are its centre, which is one of its points, the normal of the plane that fits
@@ -107,7 +107,9 @@ def _lead(
     return np.asarray(np.minimum(radii, cosines * heights + sines * radii))
 
 
-def _from_triangle(points: np.ndarray, base: Values, u: Values, v: Values) -> np.ndarray:
+def _from_triangle(
+    points: np.ndarray, base: FloatArray, u: FloatArray, v: FloatArray
+) -> np.ndarray:
     """The step from the triangle's closest spot to each point, all in the triangle's frame."""
     x, y, z = points
     is_outside = (y <= 0) | (v * x <= u * y) | (v * (base - x) <= (base - u) * y)

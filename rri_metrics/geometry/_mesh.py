@@ -9,7 +9,14 @@ from torch import Tensor
 
 from rri_metrics._inputs import as_tensor
 from rri_metrics._options import whole_number
-from rri_metrics.geometry._arrays import Points, Triangles, rows_of_three, to_numpy, to_tensor
+from rri_metrics.geometry._arrays import (
+    PointArray,
+    Triangles,
+    rows_of_three,
+    sample_count,
+    to_numpy,
+    to_tensor,
+)
 from rri_metrics.geometry._triangles import areas, sample_independently
 
 
@@ -28,6 +35,8 @@ class Mesh(NamedTuple):
 def sample_points(mesh: Mesh, count: int, *, seed: int = 0) -> Float64[Tensor, "count 3"]:
     """Independent random points on a mesh, uniform by area, on the device of its vertices.
 
+    `count` is at most 20 million. The points are constants, without a gradient to the vertices.
+
     Examples:
         >>> floor = Mesh([[0, 0, 0], [1, 0, 0], [0, 1, 0]], [[0, 1, 2]])
         >>> sample_points(floor, 100).shape
@@ -36,12 +45,12 @@ def sample_points(mesh: Mesh, count: int, *, seed: int = 0) -> Float64[Tensor, "
     if not isinstance(mesh, tuple) or len(mesh) != 2:
         raise ValueError(f"Expected `mesh` to be Mesh(vertices, faces), got {type(mesh).__name__}.")
     generator = np.random.default_rng(whole_number("seed", seed, minimum=0))
-    return to_tensor(*sampled(mesh, whole_number("count", count, minimum=0), generator))
+    return to_tensor(*sampled(mesh, sample_count("count", count, minimum=0), generator))
 
 
 def sampled(
     mesh: tuple[object, object], count: int, generator: np.random.Generator
-) -> tuple[Points, torch.device]:
+) -> tuple[PointArray, torch.device]:
     """The points of `sample_points`, and the device of the vertices."""
     vertices = as_tensor("vertices", mesh[0])
     return sample_independently(triangles_of(vertices, mesh[1]), count, generator), vertices.device
@@ -65,7 +74,7 @@ def triangles_of(vertices: object, faces: object) -> Triangles:
     return triangles
 
 
-def check_indices(faces: np.ndarray, vertices: Points) -> None:
+def check_indices(faces: np.ndarray, vertices: PointArray) -> None:
     if (outside := faces[(faces < 0) | (faces >= len(vertices))]).size:
         raise ValueError(
             f"Expected `faces` to hold indices from 0 to {len(vertices) - 1}, got {outside[0]}."

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 
 from rri_metrics._extras import needs_extra
-from rri_metrics.geometry._arrays import Points, Values
+from rri_metrics.geometry._arrays import FloatArray, IndexArray, PointArray
 
 with needs_extra("geometry"):
     from scipy.spatial import KDTree
@@ -15,23 +15,32 @@ with needs_extra("geometry"):
 class PointSearch:
     """A k-d tree without repeated points, which it could not split and would scan in each query."""
 
-    def __init__(self, points: Points) -> None:
-        distinct, self._repeats = without_repeats(points)
+    def __init__(self, points: PointArray) -> None:
+        self._distinct, self._repeats = without_repeats(points)
+        distinct = points.take(self._distinct, axis=0)
         self.tree = KDTree(distinct, leafsize=64, balanced_tree=False, compact_nodes=False)
 
-    def distances(self, points: Points, bound: float = math.inf, threads: int = 1) -> Values:
-        """The distance from each point to the nearest one here; infinite from `bound` on."""
-        return np.asarray(self.tree.query(points, distance_upper_bound=bound, workers=threads)[0])
+    def nearest(
+        self, points: PointArray, bound: float = math.inf, threads: int = 1
+    ) -> tuple[FloatArray, IndexArray]:
+        """The distance from each point to the nearest one here, and the index of that one.
 
-    def distances_to(self, other: "PointSearch", bound: float) -> Values:
+        From `bound` on, the distance is infinite and the index means nothing.
+        """
+        distances, found = self.tree.query(points, distance_upper_bound=bound, workers=threads)
+        return np.asarray(distances), self._distinct.take(found, mode="clip")
+
+    def distances_to(self, other: "PointSearch", bound: float) -> FloatArray:
         """The distances from all points here to `other`, in no particular order."""
         # In the tree's order, each query finds in the cache what the one before it needed.
-        order = self.tree.indices
-        found = other.distances(self.tree.data.take(order, axis=0), bound, torch.get_num_threads())
+        order, threads = self.tree.indices, torch.get_num_threads()
+        found, _ = other.nearest(self.tree.data.take(order, axis=0), bound, threads)
         return found.repeat(self._repeats[order])
 
 
-def mutual_distances(a: Points, b: Points, bound: float = math.inf) -> tuple[Values, Values]:
+def mutual_distances(
+    a: PointArray, b: PointArray, bound: float = math.inf
+) -> tuple[FloatArray, FloatArray]:
     """The distances from `a` to `b` and back, in no particular order; infinite from `bound` on."""
     if not len(a):
         return np.empty(0), np.full(len(b), math.inf)
@@ -39,7 +48,16 @@ def mutual_distances(a: Points, b: Points, bound: float = math.inf) -> tuple[Val
     return first.distances_to(second, bound), second.distances_to(first, bound)
 
 
-def nearest_distances(samples: Points, points: Points, known: Values | float) -> Values:
+def distances_between(a: PointArray, b: PointArray, bound: float) -> FloatArray:
+    """The first half of `mutual_distances`."""
+    if not len(a) or not len(b):
+        return np.full(len(a), math.inf)
+    return PointSearch(a).distances_to(PointSearch(b), bound)
+
+
+def nearest_distances(
+    samples: PointArray, points: PointArray, known: FloatArray | float
+) -> FloatArray:
     """The distance from each sample to the nearest point, or `known` where that is less."""
     nearest = np.full(len(samples), known)
     if not len(points):
@@ -58,17 +76,18 @@ def nearest_distances(samples: Points, points: Points, known: Values | float) ->
     return nearest
 
 
-def spaced_out(points: Points, radius: float) -> Points:
-    """What remains if each point in turn is kept unless a kept one is within `radius`.
+def spaced_out(points: PointArray, radius: float) -> IndexArray:
+    """Which points remain if each in turn is kept unless a kept one is within `radius`.
 
     The points must be in random order. They are taken in batches that double. Most of a crowd is
     then ruled out by earlier batches, so the close pairs within a batch stay few.
     """
-    kept, start = points[:1], 1
+    kept, start = np.arange(min(len(points), 1)), 1
     while start < len(points):
-        batch = points[start : 2 * start]
-        batch = batch[PointSearch(kept).distances(batch, bound=2 * radius) > radius]
-        pairs = KDTree(batch, balanced_tree=False).query_pairs(radius, output_type="ndarray")
+        gaps, _ = PointSearch(points[kept]).nearest(points[start : 2 * start], bound=2 * radius)
+        batch = start + np.flatnonzero(gaps > radius)
+        tree = KDTree(points[batch], balanced_tree=False)
+        pairs = tree.query_pairs(radius, output_type="ndarray")
         stays = np.ones(len(batch), dtype=bool)
         while len(pairs):
             earlier, later = pairs.T
@@ -79,15 +98,16 @@ def spaced_out(points: Points, radius: float) -> Points:
     return kept
 
 
-def spatial_order(points: Points) -> np.ndarray:
+def spatial_order(points: PointArray) -> np.ndarray:
     """An order in which neighbours follow each other, and queries from them are quick."""
     return KDTree(points, leafsize=32, balanced_tree=False, compact_nodes=False).indices
 
 
-def without_repeats(points: Points) -> tuple[Points, np.ndarray]:
-    """The distinct points, of which there must be one, and how often each occurs."""
+def without_repeats(points: PointArray) -> tuple[IndexArray, IndexArray]:
+    """An index of each distinct point, of which there must be one, and how often it occurs."""
     # One sort along a skew direction brings them together, at a fraction of `np.unique`'s cost.
-    points = points.take(np.argsort(points @ np.sqrt([2.0, 3.0, 5.0])), axis=0)
+    order = np.argsort(points @ np.sqrt([2.0, 3.0, 5.0]))
+    points = points.take(order, axis=0)
     x, y, z = (points[1:] != points[:-1]).T
     starts = np.flatnonzero(np.concatenate([[True], x | y | z]))
-    return points.take(starts, axis=0), np.diff(starts, append=len(points))
+    return order[starts], np.diff(starts, append=len(points))

@@ -14,7 +14,7 @@ from torch import Tensor
 from rri_metrics._inputs import TensorLike, python_scalar
 from rri_metrics._options import non_negative
 from rri_metrics.functional import DEFAULT_RRI_EPSILON, endpoint_gain
-from rri_metrics.geometry._arrays import Points, Values, positive, read_rows, to_tensor
+from rri_metrics.geometry._arrays import FloatArray, PointArray, positive, read_rows, to_tensor
 from rri_metrics.geometry._cloud import ReferenceCloud
 from rri_metrics.geometry._reference import Fit, Reference, shares
 from rri_metrics.geometry._results import FScore, SurfaceError
@@ -77,7 +77,7 @@ class Reconstruction:
         # `add` replaces the state below and never changes it in place, so that a copy is a branch.
         self._voxels = None if size is None else Occupancy(size)
         (self._fit,) = surface._fits([np.empty((0, 3))], thresholds=self._thresholds)
-        self._to_samples: Values | float = math.inf
+        self._to_samples: FloatArray | float = math.inf
         self._rows: tuple[tuple[float, ...], ...] = ()
         # The candidates of the last `score`, by content. Their searches stopped at the distances
         # known then; those only shrink, so the fits stay good for merging.
@@ -144,7 +144,7 @@ class Reconstruction:
         before, after = self._surface._errors(self._fit)[-1], to_tensor(totals, device)
         return CandidateScores(after, endpoint_gain(before, after, eps=self._eps))
 
-    def _measure(self, clouds: list[Points]) -> list[tuple[bytes, Fit]]:
+    def _measure(self, clouds: list[PointArray]) -> list[tuple[bytes, Fit]]:
         keys = [hashlib.sha256(cloud.tobytes()).digest() for cloud in clouds]
         new = {key: own for key, own in zip(keys, clouds, strict=True) if key not in self._scored}
         fits = self._surface._fits(list(new.values()), self._fit.nearest, self._thresholds)

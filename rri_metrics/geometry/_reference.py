@@ -12,8 +12,8 @@ import torch
 from rri_metrics._inputs import TensorLike, as_tensor, wrong_shape
 from rri_metrics._options import non_negative
 from rri_metrics.geometry._arrays import (
-    Points,
-    Values,
+    FloatArray,
+    PointArray,
     finite_rows,
     of_shape,
     read_rows,
@@ -29,7 +29,7 @@ class Fit(NamedTuple):
     points: int
     accuracy_sum: float
     near: np.ndarray  # how many points are within each threshold of the reference
-    nearest: Values  # the distances to the cloud whose mean is the completeness
+    nearest: FloatArray  # the distances to the cloud whose mean is the completeness
 
     def merge(self, other: "Fit") -> "Fit":
         """The fit of both clouds together."""
@@ -44,25 +44,27 @@ class Fit(NamedTuple):
 class Reference(ABC):
     """A truth, with samples that stand for it. Private methods take points relative to `centre`."""
 
-    def __init__(self, samples: Points, centre: Values, squared: bool) -> None:
+    def __init__(self, samples: PointArray, centre: FloatArray, squared: bool) -> None:
         # By columns, NumPy compares points with a box several times as fast.
         self._samples = np.asfortranarray(samples)
         self._centre, self._squared = centre, squared
         self._low, self._high = np.full(3, -np.inf), np.full(3, np.inf)
 
     @abstractmethod
-    def _to_reference(self, cloud: Points) -> Values:
+    def _to_reference(self, cloud: PointArray) -> FloatArray:
         """The distance from each point to the truth."""
 
-    def _to_points(self, cloud: Points, known: Values | float) -> Values:
+    def _to_points(self, cloud: PointArray, known: FloatArray | float) -> FloatArray:
         """The distances that completeness averages, or `known` where that is less."""
         return nearest_distances(self._samples, cloud, known)
 
-    def _to_points_for_coverage(self, fit: Fit, cloud: Points, known: Values | float) -> Values:
+    def _to_points_for_coverage(
+        self, fit: Fit, cloud: PointArray, known: FloatArray | float
+    ) -> FloatArray:
         """The distances from the samples, after `cloud` was merged into `fit`."""
         return fit.nearest
 
-    def _located(self, to_points: Values) -> tuple[Values, Points]:
+    def _located(self, to_points: FloatArray) -> tuple[FloatArray, PointArray]:
         """The result of `_to_points` as users get it, and the world points that it starts from."""
         return to_points, self._samples + self._centre
 
@@ -101,16 +103,16 @@ class Reference(ABC):
         found = to_reference, *self._located(self._to_points(cloud, math.inf))
         return Distances(*(to_tensor(values, device) for values in found))
 
-    def _counts(self, world: Points) -> np.ndarray:
+    def _counts(self, world: PointArray) -> np.ndarray:
         """Which points are finite and in the box."""
         return np.asarray(finite_rows(world) & inside(world, self._low, self._high))
 
-    def _local(self, world: Points) -> Points:
+    def _local(self, world: PointArray) -> PointArray:
         """The points that count, relative to the centre."""
         world = np.asfortranarray(world)
         return np.asarray((world - self._centre).compress(self._counts(world), axis=0))
 
-    def _box(self, low: object, high: object) -> tuple[Values, Values]:
+    def _box(self, low: object, high: object) -> tuple[FloatArray, FloatArray]:
         """The corners of a crop, within those of earlier crops."""
         lows, highs = of_shape("low", low, 3), of_shape("high", high, 3)
         if not (lows <= highs).all():
@@ -119,8 +121,8 @@ class Reference(ABC):
 
     def _fits(
         self,
-        clouds: list[Points],
-        known: Values | float = math.inf,
+        clouds: list[PointArray],
+        known: FloatArray | float = math.inf,
         thresholds: Sequence[float] = (),
     ) -> list[Fit]:
         """The fit of each cloud. Each search toward it stops at its `known` distance."""
@@ -143,12 +145,12 @@ class Reference(ABC):
         completeness = self._sum(fit.nearest) / len(fit.nearest)
         return accuracy, completeness, accuracy + completeness
 
-    def _sum(self, distances: Values) -> float:
+    def _sum(self, distances: FloatArray) -> float:
         return float(np.sum(distances**2 if self._squared else distances))
 
 
 def shares(
-    near: np.ndarray, points: int, to_points: Values, thresholds: Sequence[float]
+    near: np.ndarray, points: int, to_points: FloatArray, thresholds: Sequence[float]
 ) -> np.ndarray:
     """A row of precision, coverage and F-score for each threshold."""
     precision = near / (points or math.nan)
@@ -156,15 +158,15 @@ def shares(
     return np.stack([precision, coverage, list(map(harmonic_mean, precision, coverage))], axis=1)
 
 
-def inside(points: Points, low: Values, high: Values) -> np.ndarray:
+def inside(points: PointArray, low: FloatArray, high: FloatArray) -> np.ndarray:
     """Which points are in a closed box."""
     x, y, z = ((low[axis] <= own) & (own <= high[axis]) for axis, own in enumerate(points.T))
     return np.asarray(x & y & z)
 
 
-def span(low: Values, high: Values) -> str:
+def span(low: FloatArray, high: FloatArray) -> str:
     return f"{low.tolist()} to {high.tolist()}"
 
 
-def _within(distances: Values, thresholds: Sequence[float]) -> np.ndarray:
+def _within(distances: FloatArray, thresholds: Sequence[float]) -> np.ndarray:
     return np.array([np.count_nonzero(distances <= value) for value in thresholds], dtype=np.int64)

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from rri_metrics._extras import needs_extra
-from rri_metrics.geometry._arrays import Points, Triangles, Values
+from rri_metrics.geometry._arrays import FloatArray, PointArray, Triangles
 from rri_metrics.geometry._triangles import split_slivers
 
 with needs_extra("geometry"):
@@ -30,13 +30,13 @@ class TriangleSearch:
         self._tree = igl.AABB()
         self._tree.init(self._vertices, self._faces)
 
-    def distances(self, points: Points) -> Values:
+    def distances(self, points: PointArray) -> FloatArray:
         """The distance from each point to the nearest triangle."""
         squared, _, _ = self._tree.squared_distance(self._vertices, self._faces, points)
-        distances: Values = np.sqrt(squared)
+        distances: FloatArray = np.sqrt(squared)
         return distances
 
-    def cast(self, origin: Values, rays: Points) -> Values:
+    def cast(self, origin: FloatArray, rays: PointArray) -> FloatArray:
         """How many times each ray fits between `origin` and the first triangle, or NaN."""
         lengths = np.sqrt(np.einsum("ij,ij->i", rays, rays))
         # libigl misses a triangle if its area times the ray's length is below a fixed number.

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from rri_metrics._inputs import TensorLike
 from rri_metrics._options import choice, whole_number
-from rri_metrics.geometry._arrays import Points, Values, to_tensor
+from rri_metrics.geometry._arrays import FloatArray, PointArray, sample_count, to_tensor
 from rri_metrics.geometry._camera import Camera
 from rri_metrics.geometry._faces import FaceSearch
 from rri_metrics.geometry._mesh import triangles_of
@@ -66,7 +66,7 @@ class ReferenceSurface(Reference):
         completeness: str = "area",
     ) -> None:
         completeness = choice("completeness", completeness, COMPLETENESS)
-        self._sample_count = whole_number("samples", samples)
+        self._sample_count = sample_count("samples", samples)
         self._seed = whole_number("seed", seed, minimum=0)
         self._triangles = triangles_of(vertices, faces)
         # Near the origin, coordinates of a map frame lose no more digits.
@@ -146,7 +146,7 @@ class ReferenceSurface(Reference):
             part._faces = FaceSearch(triangles[self._seen(triangles.mean(axis=1), rig)])
         return part
 
-    def _seen(self, points: Points, cameras: list[Camera]) -> np.ndarray:
+    def _seen(self, points: PointArray, cameras: list[Camera]) -> np.ndarray:
         search, centre = self._scene
         seen = np.zeros(len(points), dtype=bool)
         for camera in cameras:
@@ -161,18 +161,20 @@ class ReferenceSurface(Reference):
             )
         return seen
 
-    def _to_reference(self, cloud: Points) -> Values:
+    def _to_reference(self, cloud: PointArray) -> FloatArray:
         return self._search.distances(cloud)
 
-    def _to_points(self, cloud: Points, known: Values | float) -> Values:
+    def _to_points(self, cloud: PointArray, known: FloatArray | float) -> FloatArray:
         if self._faces:
             return self._faces.distances(cloud, known)
         return super()._to_points(cloud, known)
 
-    def _to_points_for_coverage(self, fit: Fit, cloud: Points, known: Values | float) -> Values:
+    def _to_points_for_coverage(
+        self, fit: Fit, cloud: PointArray, known: FloatArray | float
+    ) -> FloatArray:
         return nearest_distances(self._samples, cloud, known) if self._faces else fit.nearest
 
-    def _located(self, to_points: Values) -> tuple[Values, Points]:
+    def _located(self, to_points: FloatArray) -> tuple[FloatArray, PointArray]:
         if self._faces:
             return to_points, self._faces.triangles.mean(axis=1) + self._centre
         return super()._located(to_points)

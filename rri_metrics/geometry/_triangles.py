@@ -3,7 +3,7 @@
 import numpy as np
 
 from rri_metrics._extras import needs_extra
-from rri_metrics.geometry._arrays import Points, Triangles, Values
+from rri_metrics.geometry._arrays import FloatArray, PointArray, Triangles
 
 with needs_extra("geometry"):
     from scipy.spatial import KDTree
@@ -15,7 +15,7 @@ SLIVER = 1e-2
 NOISE = 1e-11
 
 
-def areas(triangles: Triangles) -> Values:
+def areas(triangles: Triangles) -> FloatArray:
     """Each triangle's area: exactly 0 if its corners are on a line, to within rounding."""
     a, b, c = triangles.transpose(1, 0, 2)
     twice = np.linalg.norm(np.cross(b - a, c - a), axis=1)
@@ -23,7 +23,7 @@ def areas(triangles: Triangles) -> Values:
     return np.where(twice > rounding * _edge_lengths(triangles).max(axis=1), twice / 2, 0.0)
 
 
-def sample_evenly(triangles: Triangles, count: int, seed: int) -> Points:
+def sample_evenly(triangles: Triangles, count: int, seed: int) -> PointArray:
     """Points spread evenly by area.
 
     Neighbouring triangles are lined up and cut into `count` strips of equal area, with one point
@@ -39,7 +39,7 @@ def sample_evenly(triangles: Triangles, count: int, seed: int) -> Points:
 
 def sample_independently(
     triangles: Triangles, count: int, generator: np.random.Generator
-) -> Points:
+) -> PointArray:
     """Points that are each uniform by area."""
     along, across = generator.random((2, count))
     # Finding faces and corners in their order is far quicker, and a shuffle undoes it.
@@ -47,16 +47,16 @@ def sample_independently(
     return points.take(generator.permutation(count), axis=0)
 
 
-def _points_at(triangles: Triangles, along: Values, across: Values) -> Points:
+def _points_at(triangles: Triangles, along: FloatArray, across: FloatArray) -> PointArray:
     """Map the unit square onto the triangles, lined up in their order, keeping shares of area."""
     bounds = np.concatenate([[0], areas(triangles).cumsum()])
     face, share = np.divmod(np.interp(along * bounds[-1], bounds, np.arange(len(bounds))), 1)
     a, b, c = triangles.take(face.astype(int), axis=0, mode="clip").transpose(1, 0, 2)
-    points: Points = a + np.sqrt(share)[:, None] * (b - a + across[:, None] * (c - b))
+    points: PointArray = a + np.sqrt(share)[:, None] * (b - a + across[:, None] * (c - b))
     return points
 
 
-def clip(triangles: Triangles, low: Values, high: Values) -> Triangles:
+def clip(triangles: Triangles, low: FloatArray, high: FloatArray) -> Triangles:
     """The parts of the triangles inside a closed box."""
     for axis in range(3):
         triangles = _clip_at(triangles, axis, low[axis], side=1)
@@ -65,9 +65,9 @@ def clip(triangles: Triangles, low: Values, high: Values) -> Triangles:
 
 
 def _clip_at(triangles: Triangles, axis: int, bound: float, side: int) -> Triangles:
-    def cut(inner: Points, outer: Points) -> Points:
+    def cut(inner: PointArray, outer: PointArray) -> PointArray:
         share = (bound - inner[:, axis]) / (outer[:, axis] - inner[:, axis])
-        point: Points = inner + share[:, None] * (outer - inner)
+        point: PointArray = inner + share[:, None] * (outer - inner)
         point[:, axis] = bound
         return point
 
@@ -94,7 +94,7 @@ def split_slivers(triangles: Triangles) -> Triangles:
     along = ((apex - a) * (b - a)).sum(axis=1) / ((b - a) ** 2).sum(axis=1)
     foot = a + along[:, None] * (b - a)
 
-    def snapped(corner: Points) -> Points:
+    def snapped(corner: PointArray) -> PointArray:
         # Noise makes no right angle, and libigl is exact on equal corners.
         is_apart = np.linalg.norm(corner - foot, axis=1) > NOISE * _largest_coordinate(slivers)
         return np.where(is_apart[:, None], corner, foot)
@@ -109,15 +109,15 @@ def _edge_lengths(triangles: Triangles) -> np.ndarray:
     return lengths
 
 
-def _largest_coordinate(triangles: Triangles) -> Values:
-    largest: Values = np.abs(triangles).max(axis=(1, 2))
+def _largest_coordinate(triangles: Triangles) -> FloatArray:
+    largest: FloatArray = np.abs(triangles).max(axis=(1, 2))
     return largest
 
 
-def _corners_from(triangles: Triangles, first: np.ndarray) -> list[Points]:
+def _corners_from(triangles: Triangles, first: np.ndarray) -> list[PointArray]:
     """The three corners in their order, starting at each triangle's corner `first`."""
     return [triangles[np.arange(len(triangles)), (first + turn) % 3] for turn in range(3)]
 
 
-def _join(a: Points, b: Points, c: Points) -> Triangles:
+def _join(a: PointArray, b: PointArray, c: PointArray) -> Triangles:
     return np.stack([a, b, c], axis=1)

@@ -1,14 +1,18 @@
-import json
+import random
 import re
 import struct
 
 import numpy as np
 import pytest
 import torch
+from hypothesis import given
+from hypothesis import strategies as st
 
 from rri_metrics.geometry import Mesh, read_mesh, read_points
 from rri_metrics.geometry._files import read_mesh_or_points
-from tests.support import raises
+from rri_metrics.geometry._files.parts import cut_polygons
+from tests.geometry.gltf_files import Gltf
+from tests.support import raises, unchecked
 
 VERTICES = np.array([[0, 0, 0], [1.5, 0, 0], [1.5, 1, 0], [0, 1, 0], [0, 0, 2.25]])
 FACES = np.array([[0, 1, 2], [2, 3, 0], [0, 1, 4]])
@@ -56,40 +60,15 @@ def binary_stl():
     return b"solid".ljust(80) + struct.pack("<I", len(FACES)) + b"".join(facets)
 
 
-def glb(nodes=({"mesh": 0},), **more):
-    data = VERTICES[FACES].astype("<f4").tobytes()
-    header = {
-        "asset": {"version": "2.0"},
-        "scenes": [{"nodes": [0]}],
-        "nodes": nodes,
-        "meshes": [{"primitives": [{"attributes": {"POSITION": 0}}]}],
-        "accessors": [{"bufferView": 0, "componentType": 5126, "count": 9, "type": "VEC3"}],
-        "bufferViews": [{"buffer": 0, "byteLength": len(data)}],
-        "buffers": [{"byteLength": len(data)}],
-    }
-    text = json.dumps(header | more).encode()
-    text += b" " * (-len(text) % 4)
-    body = struct.pack("<I4s", len(text), b"JSON") + text
-    body += struct.pack("<I4s", len(data), b"BIN") + data
-    return struct.pack("<4sII", b"glTF", 2, 12 + len(body)) + body
-
-
 TEXTS = {"a.ply": ascii_ply(), "a.off": off(), "a.obj": obj(), "a.stl": ascii_stl()}
 FILES = TEXTS | {
     "b.ply": binary_ply(),
     "big.PLY": binary_ply(order=">"),
     "b.stl": binary_stl(),
-    "b.glb": glb(),
+    "mixed.ply": binary_ply(POLYGONS, order=">"),
+    "b.glb": Gltf(VERTICES, FACES).glb(),
+    "b.gltf": Gltf(VERTICES, FACES).text().encode(),
 }
-
-
-@pytest.fixture
-def save(tmp_path):
-    def write(name, content):
-        (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
-        return tmp_path / name
-
-    return write
 
 
 def corners(mesh):
@@ -158,26 +137,85 @@ def test_off_with_its_counts_on_the_first_line(save):
     assert len(read_mesh(save("a.off", off().replace("OFF\n", "OFF"))).faces) == 3
 
 
-def test_scene_transforms_apply_to_each_instance(save):
-    nodes = [
-        {"children": [1, 2], "translation": [4e6 + 0.125, 0, 0]},
-        {"mesh": 0, "scale": [2, 2, 2]},
-        {"mesh": 0, "rotation": [0, 0, 1, 0]},
-    ]
-    both = np.vstack([2 * VERTICES, VERTICES * [-1, -1, 1]]) + np.array([4e6 + 0.125, 0, 0])
-    expected = corners((both, np.vstack([FACES, FACES + 5])))
-    found = corners(read_mesh(save("a.glb", glb(nodes))))
-    np.testing.assert_allclose(found, expected, rtol=0, atol=1e-9)
+def signed_areas(vertices, faces):
+    a, b, c = np.asarray(vertices)[np.asarray(faces)].transpose(1, 0, 2)
+    return np.cross(b - a, c - a) / 2
 
 
-@pytest.mark.parametrize("role", [{"name": "world"}, {"camera": 0}], ids=["world", "camera"])
-def test_any_node_passes_on_its_transform(save, role):
-    nodes = [{"children": [1], "scale": [2, 2, 2], **role}, {"mesh": 0}]
-    cameras = [{"type": "perspective", "perspective": {"yfov": 1, "znear": 1, "aspectRatio": 1}}]
-    mesh = read_mesh(save("a.glb", glb(nodes, cameras=cameras)))
-    assert corners(mesh) == corners((2 * VERTICES, FACES))
+@pytest.mark.parametrize("write", [ascii_ply, off, obj])
+def test_an_l_shaped_floor_is_cut_by_ears(save, write):
+    floor = [[2, 1, 0], [1, 1, 0], [1, 2, 0], [0, 2, 0], [0, 0, 0], [2, 0, 0]]
+    mesh = read_mesh(save(f"a.{write.__name__[-3:]}", write(floor, [range(6)])))
+    assert np.abs(signed_areas(*mesh)).sum() == 3
 
 
+@given(st.integers(0, 1000), st.lists(st.integers(4, 12), min_size=1, max_size=4))
+def test_triangles_cover_each_star_exactly_and_face_its_way(seed, sizes):
+    generator, stars, expected = np.random.default_rng(seed), [], []
+    for size in sizes:
+        angles = 2 * np.pi * np.arange(size) / size
+        x, y = generator.uniform(0.1, 1, size) * [np.cos(angles), np.sin(angles)]
+        u, v, _ = np.linalg.qr(generator.normal(size=(3, 3)))[0]
+        stars.append(np.outer(x, u) + np.outer(y, v) + 1000)
+        expected.append(np.cross(u, v) * (x @ np.roll(y, -1) - y @ np.roll(x, -1)) / 2)
+    vertices = np.vstack(stars)
+    found = signed_areas(vertices, cut_polygons(vertices, sizes, range(len(vertices))))
+    for own, area in zip(np.split(found, np.cumsum(np.subtract(sizes, 2))), expected, strict=False):
+        np.testing.assert_allclose(own.sum(axis=0), area, atol=1e-9)
+        assert (own @ area > -1e-12).all()
+
+
+@pytest.mark.parametrize("write", [ascii_ply, binary_ply])
+def test_ply_strips(save, write):
+    content = write(faces=[[1, 2, 0, 3, -1, 0, 1, 4, 4], [1, 2, 0, 3]])
+    content = content.encode() if isinstance(content, str) else content
+    mesh = read_mesh(save("a.ply", content.replace(b"element face", b"element tristrips")))
+    assert mesh.faces.tolist() == [[1, 2, 0], [2, 3, 0], [0, 1, 4], [1, 2, 0], [2, 3, 0]]
+
+
+def test_ply_with_more_than_indices_in_a_face_and_after_it(save):
+    header = ply_header("binary_little_endian", VERTICES, POLYGONS).replace(
+        "end_header\n", "property list uchar float texcoord\nproperty short kind\nend_header\n"
+    )
+    faces = b"".join(
+        struct.pack(f"<B{len(face)}iB{size}fh", len(face), *face, size, *[0.5] * size, 7)
+        for face, size in zip(POLYGONS, (1, 2), strict=True)  # rows of one size, by chance
+    )
+    header = header.replace("no. #1", "before end_header")
+    content = header.encode() + VERTICES.astype("<f4").tobytes() + faces + b"\r\n"
+    assert corners(read_mesh(save("a.ply", content))) == corners((VERTICES, FACES))
+
+
+@pytest.mark.parametrize("kind", ["ply", "obj", "off", "stl", "glb"])
+def test_files_that_trimesh_writes(tmp_path, kind):
+    torus = pytest.importorskip("trimesh").creation.torus(1, 0.4, 5, 4)
+    torus.export(tmp_path / f"a.{kind}")
+    vertices, faces = read_mesh(tmp_path / f"a.{kind}")
+    np.testing.assert_allclose(vertices[faces], torus.triangles, atol=1e-6)
+
+
+def pcd(encoding, vertices=VERTICES):
+    """With a field of two values before the point, and padding after it."""
+    header = (
+        "# .PCD v0.7\nVERSION 0.7\nFIELDS pair x y z _\nSIZE 1 4 4 8 1\nTYPE U F F F U\n"
+        f"COUNT 2 1 1 1 1\nWIDTH {len(vertices)}\nHEIGHT 1\nVIEWPOINT 0 0 0 1 0 0 0\n"
+        f"POINTS {len(vertices)}\nDATA {encoding}\n"
+    ).encode()
+    if encoding == "ascii":
+        return header + rows("7 7  {0} 0", vertices).encode()
+    if encoding == "binary":
+        return header + b"".join(struct.pack("<2B2fdB", 7, 7, *row, 1) for row in vertices)
+    columns = [own.astype(kind).tobytes() for own, kind in zip(vertices.T, "ffd", strict=True)]
+    data = b"\7\7" * len(vertices) + b"".join(columns) + b"\1" * len(vertices)
+    packed = b"".join(bytes([0, byte]) for byte in data)  # LZF's literal runs, of one byte each
+    return header + struct.pack("<II", len(packed), len(data)) + packed
+
+
+NUMBERED = [[index, *row] for index, row in enumerate(VERTICES)]
+COLMAP = "# Number of points: 5, mean track length: 1\n" + "".join(
+    f"{rows('{0}', [row]).strip()} 9 9 9 0.4{' 1 5' * row[0]}\n" for row in NUMBERED
+)
+EDGE = b"element edge 1\nproperty int vertex1\nproperty int vertex2\n"
 CLOUDS = {
     "a.xyz": rows("{0}", VERTICES),
     "colours.xyz": "//X Y Z R G B\n" + rows("{0} 255 nan 0", VERTICES),
@@ -187,6 +225,23 @@ CLOUDS = {
     "b.ply": binary_ply(faces=[]),
     "a.obj": obj(faces=[]),
     "a.off": off(faces=[]),
+    "index.xyz": ",x,y,z\n" + rows("{0}", NUMBERED).replace(" ", ","),
+    "tabs.xyz": "\tx\ty\tz\n" + "".join(f"scan 1\t{x}\t{y}\t{z}\n" for x, y, z in VERTICES),
+    "savetxt.xyz": "# id x y z\n" + rows("{0}", NUMBERED),
+    "prose.xyz": "# points as x y z\n" + rows("{0}", VERTICES),
+    "title.xyz": 'Scan 2\n\n"Z (m)" "Y (m)" "X (m)" kind\n' + rows("{0} wall", VERTICES[:, ::-1]),
+    "plain.pts": rows("{0}", VERTICES),
+    "scans.pts": f"2\n{rows('{0} -9 1 2 3', VERTICES[:2])}3\n{rows('{0}', VERTICES[2:])}",
+    "points3D.txt": COLMAP,
+    "a.pcd": pcd("ascii"),
+    "b.pcd": pcd("binary"),
+    "padded.pcd": pcd("binary") + bytes(99),
+    "c.pcd": pcd("binary_compressed"),
+    "grid.ply": binary_ply([[1], [], [0, 2]]).replace(b"element face", b"element range_grid"),
+    "edges.ply": binary_ply([]).replace(b"end_header", EDGE + b"end_header") + bytes(8),
+    "lists.ply": ascii_ply([[1, 9, *row] for row in VERTICES], [])
+    .replace("property float x", "property list uchar int seen_by\nproperty float x")
+    .replace("1.0 9.0", "1 9"),
 }
 
 
@@ -206,7 +261,9 @@ def test_a_file_cut_anywhere_is_refused(save, name):
             read_points(save(name, content[:length]))
 
 
-@pytest.mark.parametrize("kind", ["ply", "obj", "off", "stl", "glb", "xyz", "txt"])
+@pytest.mark.parametrize(
+    "kind", ["ply", "obj", "off", "stl", "glb", "xyz", "txt", "pts", "pcd", "gltf", "e57"]
+)
 @pytest.mark.parametrize("content", ["", "\n", "<html>Not found</html>", b"\x89PNG\r\n\0" * 30])
 def test_empty_and_foreign_files_are_refused(save, kind, content):
     with raises(ValueError, rf"Cannot read .*a\.{kind}"):
@@ -218,34 +275,85 @@ def test_empty_and_foreign_files_are_refused(save, kind, content):
     [
         ("a.xyz", "1,5 2,5 3,5\n", "5 2"),
         ("a.xyz", "1,5;2,5;3,5\n", "1,5"),
-        ("a.xyz", "1 2 3\n4 5\n6 7 8 9\n", "number of columns"),
+        ("a.xyz", "1 2 3\n4 5\n6 7 8 9\n", "4 5"),
+        ("a.xyz", "1 2 3\n6 7 8 9\n", "expected 3 values"),
+        ("a.xyz", "a b c\n1 2 3\n", "header with those names"),
+        ("a.xyz", " x y z\n0 1.5 2 3\n1 4 5 6\n", "may be an index"),
         ("a.xyz", "1 2\n", "x, y and z"),
         ("a.xyz", "1 2 3".encode("utf-16"), "not UTF-8"),
         *((name, text.replace("2.25", "2,25"), "comma") for name, text in TEXTS.items()),
         *((name, text.replace("2.25", "2.2x5"), "2.2x5") for name, text in TEXTS.items()),
         ("a.off", off().replace("4 0 1 2 3", "4 0 1 2"), "expected 5 values"),
-        ("a.obj", obj() + "f 0 1 2\n", "count from 1"),
-        ("a.obj", obj() + "f 1 2\n", "fewer than three"),
-        ("a.obj", obj() + "f 1 2 6\n", ""),
-        ("a.ply", ascii_ply(faces=[[0, 1, 5]]), "indices from 0 to 4, got 5"),
         ("a.ply", ascii_ply().replace("vertex 5", "vertex 4"), "header declares 6"),
-        ("a.ply", ascii_ply().replace("element face", "element tristrips"), "strips"),
-        ("a.ply", binary_ply(POLYGONS), "mixes triangles with other polygons"),
+        ("a.ply", ascii_ply().replace("float z", "float w"), "x, y and z, got x, y, w"),
+        ("a.ply", ascii_ply().replace("float z", "real z"), "unknown line 'property real z'"),
+        ("a.ply", binary_ply() + b"more", "header declares 99"),
+        ("a.ply", binary_ply().replace(b"face 3", b"face " + b"9" * 30), "cut"),
+        ("a.ply", ascii_ply().replace("face 2", "face " + "9" * 30), "cut"),
+        ("a.pcd", pcd("binary").replace(b"POINTS 5", b"POINTS " + b"9" * 30), "cut"),
+        ("a.pcd", pcd("binary").replace(b"COUNT 2", b"COUNT " + b"9" * 12), "cut"),
+        ("a.pcd", pcd("binary").replace(b" z ", b" w "), "fields x, y and z"),
+        ("a.pts", "3\n1 2 3\n4 5 6\n", "cut: expected 3 points"),
+        ("a.txt", COLMAP.replace("points: 5", "points: 6"), "cut: expected 6 points"),
+        ("a.txt", rows("{0}", VERTICES), "COLMAP.*ending .xyz"),
         ("a.stl", binary_stl() + bytes(2), "header declares 234"),
-        ("a.glb", glb(extensionsRequired=["KHR_draco_mesh_compression"]), "uncompressed"),
-        ("a.glb", glb(buffers=[{"uri": "a.bin", "byteLength": 108}]), "another file"),
-        (
-            "a.glb",
-            glb(
-                meshes=[
-                    {"primitives": [{"attributes": {"POSITION": 0}, "mode": m} for m in (4, 6)]}
-                ]
-            ),
-            "triangle fans",
-        ),
     ],
     ids=lambda value: value if isinstance(value, str) and len(value) < 30 else "",
 )
 def test_refusals_name_the_file_and_the_cause(save, name, content, cause):
     with raises(ValueError, f"{name}.*{cause}"):
         read_points(save(name, content))
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "cause"),
+    [
+        ("a.obj", obj() + "f 0 1 2\n", "count from 1"),
+        ("a.obj", obj() + "f 1 2\n", "fewer than three"),
+        ("a.obj", obj() + "f 1 2 6\n", "count from 1 to 5"),
+        ("a.off", off(faces=[[0, 1, -1]]), "indices from 0 to 4, got -1"),
+        ("a.ply", ascii_ply(faces=[[0, 1, 5]]), "indices from 0 to 4, got 5"),
+        ("a.ply", ascii_ply().replace("vertex_indices", "corners"), "to list `vertex_indices`"),
+    ],
+    ids=lambda value: value if len(value) < 30 else "",
+)
+def test_bad_faces_spoil_the_mesh_but_not_its_points(save, name, content, cause):
+    assert read_points(save(name, content)).tolist() == VERTICES.tolist()
+    with raises(ValueError, f"{name}.*{cause}"):
+        read_mesh(save(name, content))
+
+
+@pytest.mark.parametrize("name", ["a.pcd", "b.pcd", "c.pcd", "grid.ply"])
+def test_a_cloud_cut_anywhere_is_refused(save, name):
+    content = CLOUDS[name].rstrip()
+    for length in [*range(0, len(content), 13), *range(len(content))[-40:]]:
+        with raises(ValueError, re.escape(name)):
+            read_points(save(name, content[:length]))
+
+
+@unchecked()  # beartype draws some
+def test_pcd_keeps_digits_and_holes_and_draws_no_random_number(save):
+    state, cloud = random.getstate(), np.array([[5648349.895035, np.nan, 1]])
+    np.testing.assert_array_equal(read_points(save("a.pcd", pcd("ascii", cloud))), cloud)
+    assert read_points(save("a.pcd", pcd("binary", cloud)))[0, 1].isnan()
+    assert random.getstate() == state
+
+
+NOTHING = {
+    "a.ply": ascii_ply([], []),
+    "a.off": off([], []),
+    "a.obj": "# nothing was seen\no mesh\n",
+    "a.stl": "solid\nendsolid\n",
+    "b.stl": bytes(84),
+    "a.xyz": "x,y,z\n",
+    "a.pts": "0\n",
+    "a.pcd": pcd("binary", []),
+    "a.txt": "# Number of points: 0\n",
+    "a.gltf": '{"asset": {"version": "2.0"}}',
+}
+
+
+@pytest.mark.parametrize("name", NOTHING)
+def test_a_whole_file_without_points_is_empty(save, name):
+    path = save(name, NOTHING[name])
+    assert [own.shape for own in (read_points(path), *read_mesh(path))] == [(0, 3)] * 3

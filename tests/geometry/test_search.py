@@ -39,7 +39,7 @@ def test_thinning_equals_a_plain_loop(seed, count, radius):
     for point in points.tolist():
         if not kept or cdist([point], kept).min() > radius:
             kept.append(point)
-    assert spaced_out(points, radius).tolist() == kept
+    assert points[spaced_out(points, radius)].tolist() == kept
 
 
 def test_thinning_a_crowd_does_not_list_all_its_pairs():

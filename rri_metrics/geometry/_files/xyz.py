@@ -1,0 +1,77 @@
+"""A table with a point in each row, with or without a header."""
+
+import re
+
+import numpy as np
+
+from rri_metrics.geometry._arrays import PointArray
+from rri_metrics.geometry._files.parts import Part
+from rri_metrics.geometry._files.text import check_width, coordinates, text_of
+
+COMMENT = re.compile(r"#|//")
+UNIT = re.compile(r" ?(\(.*?\)|\[.*?\])")  # as in "x (m)"
+
+
+def read(data: bytes) -> list[Part]:
+    return [Part(points_of(text_of(data).splitlines()))]
+
+
+def points_of(lines: list[str]) -> PointArray:
+    """The columns that a header calls x, y and z, or else the first three."""
+    start = next((at for at, line in enumerate(lines) if _holds_numbers(line)), len(lines))
+    above = [line for line in lines[:start] if _content(COMMENT.sub("", line))]
+    rows = [row for line in lines[start:] if (row := _content(line))]
+    delimiter = _delimiter(rows[0]) if rows else None
+    header = next((line for line in reversed(above) if {"x", "y", "z"} <= {*_names(line)}), "")
+    if not header and (unknown := [line for line in above if _content(line)]):
+        raise ValueError(
+            "expected x, y and z as numbers with decimal points, or a header with those names, "
+            f"got {unknown[-1]!r:.80}."
+        )
+    if not rows:
+        return np.empty((0, 3))
+    if "\t" in header and rows[0].count("\t") + 1 == len(_names(header)):
+        delimiter = "\t"  # A label may then hold spaces.
+    width = len(rows[0].split(delimiter))
+    points = coordinates(rows, _columns(header, rows, width, delimiter), delimiter)
+    check_width(rows, width, delimiter)
+    return points
+
+
+def _columns(header: str, rows: list[str], width: int, delimiter: str | None) -> list[int]:
+    names = _names(header)
+    if header and len(names) < width:
+        firsts = [row.split(delimiter)[0].strip('" ') for row in rows]
+        if all(map(str.isdigit, firsts)) and len(set(firsts)) == len(rows):
+            raise ValueError(
+                f"its header names {len(names)} of {width} columns, and the first may be an index. "
+                "Name every column."
+            )
+    if len(names) != width and not _content(header):  # no header, or a comment that is none
+        return [0, 1, 2]
+    return [names.index(axis) for axis in "xyz"]
+
+
+def _content(line: str) -> str:
+    """Without a comment, and the empty cells that spreadsheets put at the end."""
+    return line.partition("#")[0].partition("//")[0].rstrip(",; \t").lstrip()
+
+
+def _delimiter(line: str) -> str | None:
+    """None stands for any white space."""
+    mark = next((mark for mark in ";\t," if mark in line), "\t")
+    return None if mark == "\t" else mark
+
+
+def _names(header: str) -> list[str]:
+    """The name of each column. That of an index is often empty."""
+    header = UNIT.sub("", COMMENT.sub("", header).rpartition(": ")[2]).rstrip(",; \t")
+    cells = header.split("\t" if "\t" in header else _delimiter(header))
+    return [cell.strip("\"' ").lower() for cell in cells]
+
+
+def _holds_numbers(line: str) -> bool:
+    """Whether the line is a row, good or bad, and no title or header."""
+    cells = re.split(r'[\s,;"]+', _content(line))
+    numbers = [cell for cell in cells if re.fullmatch(r"[-+]?(\.?\d\S*|nan|inf)", cell, re.I)]
+    return len(numbers) >= 3 or 0 < len(numbers) == len(cells)
