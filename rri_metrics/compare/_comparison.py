@@ -222,12 +222,13 @@ def plot_comparison(
             dots = {x: paired_gaps(own, samples[baseline]).units for x, own in samples.items()}
         else:
             dots = {x: units - samples[baseline].mean for x, units in dots.items()}
+    interval = f", {study.level} interval" if frame["low"].notna().any() else ""
     return plot_units(
         frame.set_index("policy"),
         [dots.get(policy, np.zeros(0)) for policy in study.policies if policy != baseline],
         list(study.policies.values()),
         label + score.better,
-        (f"one {scores.unit_name}", f"mean, {study.level} interval"),
+        (f"one {scores.unit_name}", f"mean{interval}"),
         None if baseline is None else 0,
         ax,
     )

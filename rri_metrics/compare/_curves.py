@@ -95,7 +95,7 @@ def bands(found: Panels, statistic: str, how: Resampling) -> Finding:
     shown, results, notes, blank = [], {}, list(study.notes), []
     for task, panel in found.items():
         _resampled.check_shared(panel.compared, how)
-        notes += panel.compared.notes
+        notes += [*panel.compared.notes, *panel.notes]
         own_rows = []
         for policy, grid, sample in _complete(panel):
             names = [study.policies[policy]] if task is None else [study.policies[policy], task]

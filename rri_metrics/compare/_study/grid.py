@@ -30,6 +30,7 @@ class Curves:
     grid: Grid
     # Its values have a column for each point of `grid`. They are NaN where a run has no value.
     compared: Compared
+    notes: list[Note]  # On where curves begin and end. Those of `compared` are on the rows.
 
 
 def curves(study: Study, score: Score, steps: object) -> Curves:
@@ -57,7 +58,7 @@ def curves(study: Study, score: Score, steps: object) -> Curves:
     values = np.where(after_end & log.failed[:, None], failure_values[:, None], values)
     values[grid > ends[:, None]] = np.nan
 
-    notes = [*log.notes, *result.notes]
+    notes = []
     if (dead := log.dead & used).any():
         leave = ". To leave such runs out, give ", Option("failed", "drop"), "."
         notes.append(
@@ -65,7 +66,7 @@ def curves(study: Study, score: Score, steps: object) -> Curves:
         )
     runs = RunScores(study.keys[list(KEYS)], values, rows)[used].averaged(KEYS)
     notes += _late_starts(study, grid, begins, used & log.sound)
-    return Curves(grid, replace(result, runs=runs, notes=notes))
+    return Curves(grid, replace(result, runs=runs, notes=[*log.notes, *result.notes]), notes)
 
 
 def _ends_of_curves(
