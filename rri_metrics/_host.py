@@ -1,7 +1,7 @@
 """The values of a CPU tensor for NumPy. `Tensor.numpy` would leave the tensor unresizable."""
 
 import ctypes
-from typing import Any
+from typing import overload
 
 import numpy as np
 import torch
@@ -9,7 +9,7 @@ from torch import Tensor
 
 DTYPES: dict[torch.dtype, np.dtype] = {
     getattr(torch, name): np.dtype(name)
-    for name in ("float32", "float64", "int32", "int64", "bool")
+    for name in ("float32", "float64", "int32", "int64", "uint64", "bool")
 }
 SMALL = 2**14  # elements up to which a call into torch costs more than copying them
 
@@ -25,7 +25,11 @@ def to_bytes(tensor: Tensor) -> bytes:
     return _shared(tensor).tobytes()
 
 
-def on_host(array: Any) -> Any:
+@overload
+def on_host(array: Tensor | np.ndarray) -> np.ndarray: ...
+@overload
+def on_host(array: Tensor | np.ndarray | None) -> np.ndarray | None: ...
+def on_host(array: object) -> object:
     """A plain tensor as a NumPy array that must not be written to. Anything else stays as it is."""
     if not isinstance(array, Tensor):
         return array

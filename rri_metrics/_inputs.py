@@ -1,7 +1,7 @@
 """Turn users' arguments into tensors, or say what is wrong with them."""
 
 from collections import deque
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, TypeAlias, TypeVar, cast
 
 import numpy as np
@@ -36,7 +36,7 @@ def as_tensor(name: str, value: object) -> Tensor:
         return torch.stack(of_one_dtype([move(part, device) for part in parts]))
 
 
-def _needs_care(items: Sequence[Any]) -> bool:
+def _needs_care(items: Iterable[Any]) -> bool:
     """NumPy would drop gradients and masks, and wait for a device."""
     types = set(map(type, items))
     if any(issubclass(own, Tensor | np.ma.MaskedArray) for own in types):
@@ -150,19 +150,17 @@ def as_mask(value: object, shape: tuple[int, ...], like: str) -> Tensor | None:
     return as_flags(mask)
 
 
-def flat_samples(name: str, value: object, valid_mask: object) -> tuple[Tensor, Tensor | None]:
-    """Each element of `value` as a sample, and a mask of the same shape likewise."""
+def masked_samples(name: str, value: object, valid_mask: object) -> tuple[Tensor, Tensor | None]:
+    """Samples of any shape, and a mask of that shape."""
     samples = as_operand(name, value)
-    mask = as_mask(valid_mask, samples.shape, f"`{name}`")
-    return samples.flatten(), None if mask is None else mask.flatten()
+    return samples, as_mask(valid_mask, samples.shape, f"`{name}`")
 
 
 def as_flags(values: _ArrayT) -> _ArrayT:
     """True where nonzero. NaN is false."""
     if values.dtype == (torch.bool if isinstance(values, Tensor) else bool):
         return values
-    numbers: Any = values
-    return cast(_ArrayT, (numbers != 0) & (numbers == numbers))
+    return cast(_ArrayT, (values > 0) | (values < 0))
 
 
 def python_scalar(value: Any) -> Any:

@@ -2,9 +2,9 @@
 
 | file | keeps |
 | --- | --- |
-| `accumulator`, `moments`, `counts`, `windows`, `recent`, `rows`, `bundles` | any split gives the same result |
+| `accumulator`, `moments`, `tables`, `counts`, `windows`, `recent`, `rows`, `bundles` | any split gives the same result |
 | `store` | a call counts once or not at all, whatever interrupts it |
-| `queue` | small batches are cheap, inputs are copied, and memory is bounded |
+| `batches`, `queue`, `lanes` | small batches are cheap, inputs are copied, and memory is bounded |
 | `views` | reading all ranks or one batch changes nothing |
 | `sync` | one collective, and an error on all ranks in place of a hang |
 | `config` | different options never mix |
@@ -12,38 +12,49 @@
 | `devices` | CUDA's streams and graphs, and `meta` |
 | `tracing` | `torch.compile` and `torch.export` around the caller |
 | `adapter` | TorchMetrics' interface, and a model that owns a metric |
-| `metric`, `means` | the bases that metrics are written on |
+| `metric`, `means`, `carrying` | the bases that metrics are written on |
 """  # noqa: E501
 
-from rri_metrics._state.accumulator import Bundle
-from rri_metrics._state.bundles import Collected, Sketch, Tracked
+from rri_metrics._state.accumulator import Bundle, StateKey
+from rri_metrics._state.batches import Batch
+from rri_metrics._state.bundles import Collected, EpisodeState, Sketch, Tracked
+from rri_metrics._state.carrying import CarryingMetric
+from rri_metrics._state.checkpoint import stored
 from rri_metrics._state.config import different
 from rri_metrics._state.counts import Counts
-from rri_metrics._state.means import MomentsMetric
+from rri_metrics._state.lanes import Lane, with_lanes
+from rri_metrics._state.means import MomentsMetric, RowSamples
 from rri_metrics._state.metric import MergeableMetric
-from rri_metrics._state.moments import Moments, key_name
-from rri_metrics._state.queue import LANE_FLOATS, Lane
+from rri_metrics._state.moments import MomentColumns, Moments, key_name
+from rri_metrics._state.packing import Content
 from rri_metrics._state.recent import Recent
-from rri_metrics._state.rows import Block, Rows
+from rri_metrics._state.rows import Block, RowLabels, Rows
 from rri_metrics._state.store import Snapshot, at
-from rri_metrics._state.tracing import eager, never_compiled_alone, writes
+from rri_metrics._state.tracing import eager, writes
 from rri_metrics._state.views import ignores_samples, synced
 from rri_metrics._state.windows import Windows
 
 __all__ = [
-    "LANE_FLOATS",
+    "Batch",
     "Block",
     "Bundle",
+    "CarryingMetric",
     "Collected",
+    "Content",
     "Counts",
+    "EpisodeState",
     "Lane",
     "MergeableMetric",
+    "MomentColumns",
     "Moments",
     "MomentsMetric",
     "Recent",
+    "RowLabels",
+    "RowSamples",
     "Rows",
     "Sketch",
     "Snapshot",
+    "StateKey",
     "Tracked",
     "Windows",
     "at",
@@ -51,7 +62,8 @@ __all__ = [
     "eager",
     "ignores_samples",
     "key_name",
-    "never_compiled_alone",
+    "stored",
     "synced",
+    "with_lanes",
     "writes",
 ]

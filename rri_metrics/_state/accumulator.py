@@ -3,14 +3,15 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
-from typing import Any, TypeAlias
+from typing import TypeAlias, TypeVar, cast
 
 from torch import Tensor
 
 from rri_metrics._typing import Self
 
-Key: TypeAlias = str | tuple[str, ...]
+# A name in the results, or its parts, which `key_name` joins.
+StateKey: TypeAlias = str | tuple[str, ...]
+_T = TypeVar("_T")
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,12 +39,15 @@ class Accumulator(ABC):
         """The number of keys, which a merge takes time for, however little it adds."""
         return len(getattr(self, "keys", ()))
 
-    @cached_property
-    def position(self) -> dict[Key, int]:
+    @property
+    def position(self) -> dict[StateKey, int]:
         """The index of each key."""
-        return {key: index for index, key in enumerate(getattr(self, "keys", ()))}
+        # `cached_property` takes a lock before Python 3.12, which a forked child could inherit.
+        if "_position" not in vars(self):
+            vars(self)["_position"] = {key: i for i, key in enumerate(getattr(self, "keys", ()))}
+        return cast(dict[StateKey, int], vars(self)["_position"])
 
-    def fields(self) -> dict[str, Any]:
+    def fields(self) -> dict[str, object]:
         return {name: getattr(self, name) for name in self.__dataclass_fields__}
 
 
@@ -52,34 +56,35 @@ class Bundle(Accumulator):
     """Several accumulators side by side. A subclass only declares them as fields."""
 
     def merge(self, *others: Self) -> Self:
-        return self._each(lambda name, part: part.merge(*(getattr(o, name) for o in others)))
+        sides = zip(*(bundle.parts() for bundle in (self, *others)), strict=True)
+        return type(self)(*(first.merge(*rest) for first, *rest in sides))
 
     def trimmed(self) -> Self:
-        return self._each(lambda _, part: part.trimmed())
+        return type(self)(*(part.trimmed() for part in self.parts()))
 
     def reported(self, samples: bool) -> Self:
-        return self._each(lambda _, part: part.reported(samples))
+        return type(self)(*(part.reported(samples) for part in self.parts()))
 
     @property
     def width(self) -> int:
-        return sum(part.width for part in self.fields().values())
+        return sum(part.width for part in self.parts())
 
-    def _each(self, change: Callable[[str, Any], Any]) -> Self:
-        return type(self)(**{name: change(name, part) for name, part in self.fields().items()})
+    def parts(self) -> list[Accumulator]:
+        return [getattr(self, name) for name in self.__dataclass_fields__]
 
 
-def map_tensors(change: Callable[[Tensor], Tensor], value: Any) -> Any:
+def map_tensors(change: Callable[[Tensor], Tensor], value: _T) -> _T:
     """`value` with `change` applied to every tensor in it."""
     if isinstance(value, tuple):
         items = [x if type(x) in (str, int) else map_tensors(change, x) for x in value]
-        return getattr(value, "_make", tuple)(items)
+        return cast(_T, getattr(value, "_make", tuple)(items))
     if isinstance(value, Accumulator):
         fields = value.fields().items()
         return type(value)(**{k: x if k == "keys" else map_tensors(change, x) for k, x in fields})
-    return change(value) if isinstance(value, Tensor) else value
+    return cast(_T, change(value)) if isinstance(value, Tensor) else value
 
 
-def elements(value: Any) -> int:
+def elements(value: object) -> int:
     """How many numbers the tensors in `value` hold."""
     if isinstance(value, Accumulator):
         return sum(elements(x) for name, x in value.fields().items() if name != "keys")

@@ -4,7 +4,7 @@ import copy
 import functools
 import math
 from abc import abstractmethod
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from inspect import get_annotations
 from typing import Any, ClassVar, cast
@@ -16,9 +16,11 @@ from torchmetrics import Metric
 from torchmetrics.utilities.exceptions import TorchMetricsUserError
 
 from rri_metrics._state import checkpoint
+from rri_metrics._state.accumulator import Accumulator
 from rri_metrics._state.devices import refuse_graph_capture
-from rri_metrics._state.packing import unpack
+from rri_metrics._state.packing import Content, unpack
 from rri_metrics._state.store import MetricStore, Snapshot
+from rri_metrics._state.sync import Gather, Group
 from rri_metrics._state.tracing import eager, is_exporting, writes
 from rri_metrics._state.views import BOUND, map_result, view_of
 from rri_metrics._typing import Self
@@ -42,10 +44,10 @@ class Adapter(Metric):
     __jit_ignored_attributes__: ClassVar[list[str]] = ["device", "_store", *BOUND]
 
     _store: MetricStore
-    _shown: Any = None  # in a view, the accumulator to read in place of the store's
-    _origin: Any = None  # in a view, the metric
+    _shown: Accumulator | None = None  # in a view, the accumulator to read in place of the store's
+    _origin: Metric | None = None  # in a view, the metric
 
-    def __init_subclass__(cls, **kwargs: Any) -> None:
+    def __init_subclass__(cls, **kwargs: object) -> None:
         super().__init_subclass__(**kwargs)
         # `torch.jit.script` of the owner would try to compile every property and annotation.
         cls.__jit_ignored_attributes__ = [*cls.__jit_ignored_attributes__, *get_annotations(cls)]
@@ -67,27 +69,33 @@ class Adapter(Metric):
     @abstractmethod
     def _move(self, device: torch.device) -> None: ...
     @abstractmethod
-    def _cleared(self, now: Snapshot) -> tuple[Any, Any]: ...
+    def _cleared(self, now: Snapshot) -> tuple[Accumulator, object]: ...
     @abstractmethod
-    def _reported(self, samples: bool = True) -> Any: ...
+    def _held(self, now: Snapshot) -> Accumulator: ...
+    @abstractmethod
+    def _reported(self, samples: bool = True) -> Accumulator: ...
     @abstractmethod
     def _pack(self, *, signed: bool = False) -> Tensor: ...
     @abstractmethod
-    def _absorb(self, content: Mapping[str, Any], source: str) -> None: ...
+    def _absorb(self, content: Content, source: str) -> None: ...
     @abstractmethod
-    def _load(self, content: Mapping[str, Any], source: str) -> None: ...
+    def _load(self, content: Content, source: str) -> None: ...
     @abstractmethod
     def _of_all_ranks(
-        self, method: str, own: Callable[[], Any], gather: Any = None, group: Any = None
-    ) -> Any: ...
+        self,
+        method: str,
+        own: Callable[[], Accumulator],
+        gather: Gather | None = None,
+        group: Group = None,
+    ) -> Accumulator: ...
 
     # Accumulating
 
-    def _wrap_update(self, update: Callable[..., Any]) -> Callable[..., Any]:
+    def _wrap_update(self, update: Callable[..., None]) -> Callable[..., None]:
         attributes = self.__dict__  # `Module.__setattr__` would cost as much as the update
 
         @functools.wraps(update)
-        def counted(*args: Any, **kwargs: Any) -> None:
+        def counted(*args: object, **kwargs: object) -> None:
             refuse_graph_capture()
             update(*args, **kwargs)
             attributes["_update_count"] += 1
@@ -96,26 +104,15 @@ class Adapter(Metric):
 
     @torch.jit.unused
     @eager
-    def forward(self, *args: Any, **kwargs: Any) -> Any:
+    def forward(self, *args: object, **kwargs: object) -> Any:
         """Like `update`, and returns what `compute` would give for this batch alone."""
-        result = self._quick_forward(*args, **kwargs)
-        if result is None:
-            result = self._tried_forward(*args, **kwargs)
-        if not is_exporting():
-            self.__dict__["_forward_cache"] = map_result(_without_graph, result)  # for Lightning
-        return result
-
-    def _quick_forward(self, /, *args: Any, **kwargs: Any) -> Any:
-        """A subclass's own way to do all of `forward` for some batches; None for the others."""
-
-    def _tried_forward(self, /, *args: Any, **kwargs: Any) -> Any:
         trial = self._store.trial()
         start = trial.now
 
-        def measured() -> Any:
+        def measured() -> Accumulator:
             refuse_graph_capture()
             view_of(self, _store=trial).update(*args, **kwargs)
-            return trial.read().held.reported(samples=True)
+            return self._held(trial.read()).reported(samples=True)
 
         # All that can fail is within the exchange, so one rank's bad batch hangs no other.
         on_step = self.dist_sync_on_step and self.distributed_available_fn()
@@ -128,9 +125,10 @@ class Adapter(Metric):
             self.__dict__["_update_count"] += 1
         else:
             self.update(*args, **kwargs)
+        self.__dict__["_forward_cache"] = map_result(_without_graph, result)  # for Lightning
         return result
 
-    def merge_state(self, incoming_state: dict[str, Any] | Metric) -> None:
+    def merge_state(self, incoming_state: Content | Metric) -> None:
         """Add the data of another metric of the same configuration, or of its `metric_state`."""
         state = getattr(incoming_state, "metric_state", incoming_state)
         if not isinstance(state, dict):
@@ -138,7 +136,7 @@ class Adapter(Metric):
         self._reduce_states(state)
 
     @eager
-    def _reduce_states(self, incoming_state: dict[str, Any]) -> None:
+    def _reduce_states(self, incoming_state: Content) -> None:
         source = "the merged metric"
         self._absorb(unpack(incoming_state.get("_packed"), source), source)
 
@@ -148,7 +146,7 @@ class Adapter(Metric):
         self._store.restart(self._cleared)
         self._update_count, self._forward_cache = 0, None
 
-    def add_state(self, *args: Any, **kwargs: Any) -> None:
+    def add_state(self, *args: object, **kwargs: object) -> None:
         raise TypeError(
             f"{type(self).__name__} would not sync or reset an added state; keep that state in a "
             "Metric of its own."
@@ -156,16 +154,16 @@ class Adapter(Metric):
 
     # Syncing
 
-    def _wrap_compute(self, compute: Callable[..., Any]) -> Callable[..., Any]:
+    def _wrap_compute(self, compute: Callable[..., object]) -> Callable[..., object]:
         # Never cached: a rank with a cached result would skip the collective and hang the others.
         @functools.wraps(compute)
-        def on_all_ranks(*args: Any, **kwargs: Any) -> Any:
+        def on_all_ranks(*args: object, **kwargs: object) -> object:
             result = type(self).compute(self._view_for(compute, "compute"), *args, **kwargs)
             return map_result(Tensor.clone, result)  # the caller may write to it
 
         return eager(on_all_ranks)
 
-    def _view_for(self, method: Callable[..., Any], name: str | None = None) -> Self:
+    def _view_for(self, method: Callable[..., object], name: str | None = None) -> Self:
         if self._shown is not None:
             return self
         shown = self._store.now.synced
@@ -186,10 +184,10 @@ class Adapter(Metric):
     @eager
     def sync(
         self,
-        dist_sync_fn: Callable[..., Any] | None = None,
-        process_group: Any = None,
+        dist_sync_fn: Gather | None = None,
+        process_group: Group = None,
         should_sync: bool = True,
-        distributed_available: Callable[..., Any] | None = None,
+        distributed_available: Callable[[], bool] | None = None,
     ) -> None:
         """Replace the state by that of all ranks, until `unsync`."""
         if should_sync and self._is_synced:
@@ -208,11 +206,11 @@ class Adapter(Metric):
     @contextmanager
     def sync_context(
         self,
-        dist_sync_fn: Callable[..., Any] | None = None,
-        process_group: Any = None,
+        dist_sync_fn: Gather | None = None,
+        process_group: Group = None,
         should_sync: bool = True,
         should_unsync: bool = True,
-        distributed_available: Callable[..., Any] | None = None,
+        distributed_available: Callable[[], bool] | None = None,
     ) -> Iterator[None]:
         """`sync` on entry and `unsync` on exit, also after an error."""
         self.sync(dist_sync_fn, process_group, should_sync, distributed_available)
@@ -234,16 +232,16 @@ class Adapter(Metric):
         self._load(unpack(packed, source), source)
 
     @property
-    def metric_state(self) -> dict[str, Any]:
+    def metric_state(self) -> Content:
         """A copy of the state, which `merge_state` accepts."""
         return {"_packed": self._packed}
 
     @eager
     def state_dict(  # type: ignore[override]
-        self, destination: dict[str, Any] | None = None, prefix: str = "", keep_vars: bool = False
-    ) -> dict[str, Any]:
+        self, destination: Content | None = None, prefix: str = "", keep_vars: bool = False
+    ) -> Content:
         """After `persistent(True)`, the state of this rank, or of all inside `sync_context`."""
-        saved: dict[str, Any] = torch.nn.Module.state_dict(
+        saved: Content = torch.nn.Module.state_dict(
             self, destination=cast(Any, destination), prefix=prefix, keep_vars=keep_vars
         )
         if self._persistent["_packed"] and not is_exporting():
@@ -251,7 +249,7 @@ class Adapter(Metric):
         return saved
 
     @eager
-    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any) -> None:
+    def _load_from_state_dict(self, state_dict: Content, prefix: str, *args: Any) -> None:
         _, _, missing, unexpected, _ = args
         known, names = len(unexpected), [x for x in checkpoint.NAMES if prefix + x in state_dict]
         found = {name: state_dict.pop(prefix + name) for name in names}
@@ -261,24 +259,24 @@ class Adapter(Metric):
         elif self._persistent["_packed"]:
             missing += [prefix + name for name in checkpoint.NAMES]
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> Content:
         state = {k: x for k, x in super().__getstate__().items() if k not in ("_shown", "_origin")}
         lost = self._lost_group or self.process_group is not None
         return state | {"_store": self._store.read(), "process_group": None, "_lost_group": lost}
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
+    def __setstate__(self, state: Content) -> None:
         super().__setstate__({name: x for name, x in state.items() if name != "_store"})
         self._open(state["_store"])
 
     @eager
-    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+    def __deepcopy__(self, memo: dict[int, object]) -> Self:
         twin = memo[id(self)] = object.__new__(type(self))
         state = copy.deepcopy(self.__getstate__(), memo)
         shared = {"process_group": self.process_group, "_lost_group": self._lost_group}
         twin.__setstate__(state | shared)
         return twin
 
-    def _apply(self, fn: Callable[..., Any], *_: Any, **__: Any) -> Self:
+    def _apply(self, fn: Callable[[Tensor], Tensor], *_: object, **__: object) -> Self:
         torch.nn.Module._apply(self, fn)  # type: ignore[no-untyped-call]
         device = fn(torch.zeros(1, device=self._device)).device
         if device != self._device:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from rri_metrics._state.accumulator import Bundle
 from rri_metrics._state.counts import Counts
 from rri_metrics._state.moments import Moments
+from rri_metrics._state.recent import Recent
 from rri_metrics._state.windows import Windows
 
 
@@ -32,3 +33,12 @@ class Sketch(Bundle):
 
     moments: Moments
     counts: Counts
+
+
+@dataclass(frozen=True, eq=False)
+class EpisodeState(Bundle):
+    """Finished episodes: in `totals` without a window, and in `recent` with one."""
+
+    totals: Moments
+    recent: Recent
+    had: Counts  # for each extra, nonzero once some step has had a value

@@ -1,4 +1,4 @@
-"""The stored form of a state, version 1, and the two entries that it has in a `state_dict`.
+"""The stored form of a state, and the two entries that it has in a `state_dict`.
 
 Its content, which `packing.py` turns into bytes, is:
 
@@ -6,21 +6,24 @@ Its content, which `packing.py` turns into bytes, is:
 - `state`: the accumulator, under the names in `_STORED_NAMES`;
 - `local`: a list of what belongs to one rank, in an order that each kind fixes;
 - `rank`: the rank that saved it.
+
+Version 2 changed the state of episodes and the meaning of a curve's counts. Those metrics read
+version 1 in `_upgraded`.
 """
 
 import warnings
 import zlib
 from collections.abc import Mapping
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import torch
 from torch import Tensor
 
 from rri_metrics._state.accumulator import Accumulator
-from rri_metrics._state.bundles import Collected, Sketch, Tracked
+from rri_metrics._state.bundles import Collected, EpisodeState, Sketch, Tracked
 from rri_metrics._state.counts import Counts
 from rri_metrics._state.moments import Moments
-from rri_metrics._state.packing import as_bytes, as_tuples, pack, unpack
+from rri_metrics._state.packing import Content, as_bytes, as_tuples, pack, unpack
 from rri_metrics._state.recent import Recent
 from rri_metrics._state.rows import Rows
 from rri_metrics._state.sync import global_rank, world_size
@@ -34,21 +37,22 @@ _STORED_NAMES: dict[type, tuple[str, ...]] = {
     Moments: ("keys", "table"),
     Counts: ("values",),
     Windows: ("size", "keys", "chunks"),
-    Recent: ("size", "keys", "samples", "valid", "group"),
+    Recent: ("size", "keys", "samples", "valid", "group", "step", "widest"),
     Rows: ("blocks",),
     Tracked: ("scalars", "windows", "progress"),
     Collected: ("sampling", "episodes", "windows"),
+    EpisodeState: ("totals", "recent", "had"),
     Sketch: ("moments", "counts"),
 }
 _A = TypeVar("_A", bound=Accumulator)
 
 
-def stored(state: Accumulator) -> dict[str, Any]:
+def stored(state: Accumulator) -> Content:
     fields = zip(_STORED_NAMES[type(state)], state.fields().values(), strict=True)
     return {name: stored(x) if isinstance(x, Accumulator) else x for name, x in fields}
 
 
-def restored(like: _A, saved: Mapping[str, Any]) -> _A:
+def restored(like: _A, saved: Content) -> _A:
     """An accumulator of the type of `like`, from what `stored` gave."""
     fields = zip(_STORED_NAMES[type(like)], like.fields().values(), strict=True)
     return type(like)(
@@ -64,7 +68,7 @@ def entries(packed: Tensor, prefix: str) -> dict[str, Tensor]:
     return {prefix + name: x for name, x in zip(NAMES, (packed, checksum), strict=True)}
 
 
-def read(found: Mapping[str, Any], unknown: list[str]) -> dict[str, Any]:
+def read(found: Mapping[str, object], unknown: list[str]) -> Content:
     """The unpacked content of `entries`. `unknown` are other keys that stood beside them."""
     if unknown:
         raise ValueError(f"The checkpoint has unknown entries: {unknown}.")
@@ -79,7 +83,7 @@ def read(found: Mapping[str, Any], unknown: list[str]) -> dict[str, Any]:
     return unpack(packed, SOURCE)
 
 
-def warn_if_copied(content: Mapping[str, Any], empty: Accumulator) -> None:
+def warn_if_copied(content: Content, empty: Accumulator) -> None:
     """If several ranks load one rank's data, at least one of them has not saved it."""
     if world_size() == 1 or global_rank() == content["rank"]:
         return

@@ -2,11 +2,11 @@
 
 import inspect
 import json
-from collections.abc import Mapping
-from typing import Any
+
+from rri_metrics._state.packing import Content
 
 
-def check_config(cls: type, own: Mapping[str, Any], theirs: Mapping[str, Any], source: str) -> None:
+def check_config(cls: type, own: Content, theirs: Content, source: str) -> None:
     """Raise `ValueError` unless both have the same `kind` and `options`."""
     if theirs.get("kind") != own["kind"]:
         raise different("kind", own["kind"], theirs.get("kind"), source)

@@ -14,9 +14,10 @@ from rri_metrics._state import checkpoint, sync
 from rri_metrics._state.accumulator import Accumulator
 from rri_metrics._state.adapter import Adapter
 from rri_metrics._state.config import check_config
-from rri_metrics._state.packing import as_tuples, pack
+from rri_metrics._state.packing import VERSION, Content, as_tuples, pack
 from rri_metrics._state.queue import BatchQueue
 from rri_metrics._state.store import MetricStore, Snapshot, at, refuse_if_synced
+from rri_metrics._typing import Axes, Figure, PlotValue
 
 _A = TypeVar("_A", bound=Accumulator)
 _CPU = torch.device("cpu")
@@ -31,7 +32,7 @@ class MergeableMetric(Adapter, Generic[_A]):
     Args:
         empty: The accumulator of no data.
         options: The arguments that change what the state means. They become read-only attributes.
-        local: What carries over between batches. It is saved, but never merged or synced.
+        local: For a `CarryingMetric`, what it starts with.
     """
 
     _kind: str  # stored in checkpoints, so it outlives the name of the class
@@ -39,13 +40,13 @@ class MergeableMetric(Adapter, Generic[_A]):
     def __init__(
         self,
         empty: _A,
-        options: Mapping[str, Any] | None = None,
-        local: Any = (),
+        options: Mapping[str, object] | None = None,
+        local: object = None,
         /,
         **metric_kwargs: Any,
     ) -> None:
         own = set(vars(self))
-        config: dict[str, Any] = {"kind": self._kind, "options": dict(options or {})}
+        config: Content = {"kind": self._kind, "options": dict(options or {})}
         super().__init__(pack({**config, "state": checkpoint.stored(empty)}, _CPU), **metric_kwargs)
         settings = vars(self).keys() - own
         for name, value in config["options"].items():
@@ -66,23 +67,17 @@ class MergeableMetric(Adapter, Generic[_A]):
     def _merged(self, *parts: _A) -> _A:
         return parts[0].merge(*parts[1:])
 
+    def _absorbed(self, own: _A, other: _A) -> _A:
+        """`_merged`, for the state of another metric in `merge_state`."""
+        return self._merged(own, other)
+
     def _reported(self, samples: bool = True) -> _A:
         """What this rank adds to a result."""
-        return cast(_A, self._store.read().held.reported(samples))
+        return cast(_A, self._held(self._store.read()).reported(samples))
 
-    def _cleared(self, now: Snapshot) -> tuple[_A, Any]:
-        """`held` and `local` after `reset`."""
-        return now.empty, now.local
-
-    def _saved_local(self, local: Any) -> Any:
-        return local
-
-    def _loaded_local(self, saved: Any, state: _A, source: str) -> Any:
-        """`local` from what `_saved_local` gave. This may raise."""
-        return at(self._home, saved)
-
-    def _local_after_merge(self, local: Any, state: _A) -> Any:
-        return local
+    def _upgraded(self, content: Content) -> Content:
+        """The content of a checkpoint of version 1, as version 2 has it."""
+        return content
 
     def _home_for(self, device: torch.device) -> torch.device:
         return float64_device(device)
@@ -91,15 +86,27 @@ class MergeableMetric(Adapter, Generic[_A]):
 
     def _stage(self, *batch: Array | None, label: Hashable = None, single: bool = False) -> None:
         """After all checks, queue arrays that share their first axis, or a `single` row."""
-        self._store.add(self._store.batch(label, batch, single))
+        store = self._store
+        store.add(store.entry(label, batch, single))
 
     def _stage_all(self, batches: Iterable[tuple[Hashable, Sequence[Array | None]]]) -> None:
         """Queue the labelled batches of one call, which then counts wholly or not at all."""
-        self._store.add(*[self._store.batch(label, arrays) for label, arrays in batches])
+        store = self._store
+        store.add(*[store.entry(label, arrays) for label, arrays in batches])
+
+    def _admit(self, *devices: torch.device) -> None:
+        """Call this before a formula reads inputs on these devices within `update`."""
+        self._store.admit(devices)
+
+    @property
+    def _keeps_gradients(self) -> bool:
+        """Whether this `update` is part of `forward`."""
+        return self._store.gradients
 
     @property
     def _state(self) -> _A:
-        return cast(_A, self._store.read().shown if self._shown is None else self._shown)
+        """In `compute` and `synced` methods, the state of all ranks; otherwise this rank's."""
+        return cast(_A, self._shown_by(self._store.read()) if self._shown is None else self._shown)
 
     @property
     def _empty(self) -> _A:
@@ -108,6 +115,23 @@ class MergeableMetric(Adapter, Generic[_A]):
     @property
     def _home(self) -> torch.device:
         return self._store.now.home
+
+    # What a `CarryingMetric` changes
+
+    def _held(self, now: Snapshot) -> Accumulator:
+        return now.held
+
+    def _cleared(self, now: Snapshot) -> tuple[Accumulator, object]:
+        return now.empty, now.local
+
+    def _saved_local(self, now: Snapshot) -> Sequence[object]:
+        return ()
+
+    def _loaded_local(self, saved: Sequence[Any], state: _A, source: str) -> object:
+        return None
+
+    def _local_after_merge(self, now: Snapshot, state: _A) -> object:
+        return now.local
 
     # What the adapter asks for
 
@@ -130,8 +154,15 @@ class MergeableMetric(Adapter, Generic[_A]):
 
         self._store.rewrite(moved)
 
+    def _shown_by(self, now: Snapshot) -> Accumulator:
+        return self._held(now) if now.synced is None else now.synced
+
     def _of_all_ranks(
-        self, method: str, own: Callable[[], Any], gather: Any = None, group: Any = None
+        self,
+        method: str,
+        own: Callable[[], Accumulator],
+        gather: sync.Gather | None = None,
+        group: sync.Group = None,
     ) -> _A:
         group = self.process_group if group is None else group
         if not sync.is_member(group):
@@ -143,43 +174,49 @@ class MergeableMetric(Adapter, Generic[_A]):
                 stacklevel=2,
             )
 
-        def message() -> dict[str, Any]:
+        def message() -> Content:
             return {**self._config, "state": checkpoint.stored(at(_CPU, own()))}
 
         messages = sync.exchange(method, message, group, gather or self.dist_sync_fn, self.device)
         parts = [self._state_in(x, f"rank {rank}") for rank, x in enumerate(messages)]
         # On the CPU and in rank order, so that all ranks get the same bits.
-        return cast(_A, at(self._home, self._merged(*parts)))
+        return at(self._home, self._merged(*parts))
 
     def _pack(self, *, signed: bool = False) -> Tensor:
         now = self._store.read()
-        content = {"state": checkpoint.stored(now.shown), "local": self._saved_local(now.local)}
+        content: Content = {"state": checkpoint.stored(self._shown_by(now))}
+        content["local"] = self._saved_local(now)
         if signed:
             own = now.synced is None
             content["rank"] = sync.global_rank() if own else sync.first_rank(self.process_group)
         return pack(self._config | content, now.home)
 
-    def _state_in(self, content: Mapping[str, Any], source: str) -> _A:
+    def _current(self, content: Content, source: str) -> Content:
+        """`content` in the present format, if it has this metric's configuration."""
         check_config(type(self), self._config, content, source)
-        return checkpoint.restored(self._empty, content["state"])
+        return self._upgraded(content) if content.get("version") == 1 else content
 
-    def _absorb(self, content: Mapping[str, Any], source: str) -> None:
+    def _state_in(self, content: Content, source: str) -> _A:
+        return checkpoint.restored(self._empty, self._current(content, source)["state"])
+
+    def _absorb(self, content: Content, source: str) -> None:
         state = self._state_in(content, source)
 
         def merged(now: Snapshot) -> Snapshot:
             refuse_if_synced(now)
-            held = self._merged(now.held, at(now.home, state)).trimmed()
-            return now._replace(held=held, local=self._local_after_merge(now.local, held))
+            held = self._absorbed(cast(_A, now.held), at(now.home, state)).trimmed()
+            return now._replace(held=held, local=self._local_after_merge(now, held))
 
         self._store.rewrite(merged)
 
-    def _load(self, content: Mapping[str, Any], source: str) -> None:
+    def _load(self, content: Content, source: str) -> None:
+        content = self._current(content, source) | {"version": VERSION}
         state = self._state_in(content, source)
         local = self._loaded_local(as_tuples(content["local"]), state, source)
         if self.sync_on_compute and "rank" in content:
             checkpoint.warn_if_copied(content, self._initial[0])
 
-        def loaded(now: Snapshot) -> tuple[_A, Any]:
+        def loaded(now: Snapshot) -> tuple[_A, object]:
             refuse_if_synced(now)
             return at(now.home, state), local
 
@@ -187,7 +224,7 @@ class MergeableMetric(Adapter, Generic[_A]):
 
     # As a module
 
-    def __setattr__(self, name: str, value: Any) -> None:
+    def __setattr__(self, name: str, value: object) -> None:
         if "_config" in vars(self) and name in self._config["options"]:
             raise AttributeError(f"`{name}` is read-only, because the state depends on it.")
         super().__setattr__(name, value)
@@ -195,7 +232,7 @@ class MergeableMetric(Adapter, Generic[_A]):
     def extra_repr(self) -> str:
         return ", ".join(f"{name}={value!r}" for name, value in self._config["options"].items())
 
-    def plot(self, val: Any = None, ax: Any = None) -> tuple[Any, Any]:
+    def plot(self, val: PlotValue | None = None, ax: Axes | None = None) -> tuple[Figure, Axes]:
         """Draw one result, or several in order, as TorchMetrics does; by default `compute()`.
 
         Returns:
@@ -203,15 +240,20 @@ class MergeableMetric(Adapter, Generic[_A]):
         """
         val = _labelled(self.compute() if val is None else val)
         figure, ax = figure_and_axes(ax)
-        self._plot(val, ax)
+        self._plot(val, ax)  # type: ignore[arg-type]
         return figure, ax
 
 
-def _labelled(result: Any) -> Any:
+def _labelled(result: PlotValue) -> PlotValue:
     """Keys as matplotlib needs them. In a list of results, one that lacks a key leaves a gap."""
     if isinstance(result, Mapping):
-        return {plain_text(key): x.detach().cpu().double() for key, x in result.items()}
-    if not isinstance(result, Sequence) or not all(isinstance(x, Mapping) for x in result):
+        return _labelled_keys(result)
+    if isinstance(result, Tensor) or not all(isinstance(x, Mapping) for x in result):
         return result
-    gaps = {key: torch.tensor(torch.nan) for step in result for key in step}
-    return [_labelled(gaps | dict(step)) for step in result]
+    steps = cast(Sequence[Mapping[str, Tensor]], result)
+    gaps = {key: torch.tensor(torch.nan) for step in steps for key in step}
+    return [_labelled_keys(gaps | dict(step)) for step in steps]
+
+
+def _labelled_keys(result: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    return {plain_text(key): x.detach().cpu().double() for key, x in result.items()}

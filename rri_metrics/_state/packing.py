@@ -8,7 +8,7 @@ import json
 import math
 import struct
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import torch
@@ -17,18 +17,21 @@ from torch import Tensor
 
 from rri_metrics._inputs import move
 
-VERSION = 1
+VERSION = 2
+
+# JSON data and tensors. What stands under each key depends on the kind of metric.
+Content: TypeAlias = dict[str, Any]
 
 _PREFIX = struct.Struct("<4sQ")
 _MAGIC = b"RRIM"
-_DTYPES = {torch.float64: "<f8", torch.int64: "<i8", torch.bool: "|b1"}
+_DTYPES = {torch.float64: "<f8", torch.int64: "<i8", torch.uint64: "<u8", torch.bool: "|b1"}
 
 
-def pack(content: Mapping[str, Any], device: torch.device) -> UInt8[Tensor, "bytes"]:
+def pack(content: Mapping[str, object], device: torch.device) -> UInt8[Tensor, "bytes"]:
     """Pack JSON data and tensors. No value is read, so `device` is not waited for."""
     data: list[Tensor] = []
 
-    def encode(node: Tensor) -> Any:
+    def encode(node: Tensor) -> Content:
         if node.numel():
             flat = node.detach().clone(memory_format=torch.contiguous_format).view(-1)
             data.append(move(flat.view(torch.uint8), device))
@@ -41,12 +44,12 @@ def pack(content: Mapping[str, Any], device: torch.device) -> UInt8[Tensor, "byt
     return torch.cat([move(torch.from_numpy(head), device), *data])
 
 
-def unpack(packed: object, source: str) -> dict[str, Any]:
+def unpack(packed: object, source: str) -> Content:
     """What `pack` got, on the CPU."""
     data = as_bytes(packed, source)
     offset = 0
 
-    def decode(node: dict[str, Any]) -> Any:
+    def decode(node: Content) -> Content | Tensor:
         nonlocal offset
         if node.keys() != {"dtype", "shape"} or node["dtype"] not in _DTYPES.values():
             return node
@@ -57,14 +60,14 @@ def unpack(packed: object, source: str) -> dict[str, Any]:
     try:
         magic, length = _PREFIX.unpack_from(data)
         offset = _PREFIX.size + length
-        content: dict[str, Any] = json.loads(data[_PREFIX.size : offset], object_hook=decode)
+        content: Content = json.loads(data[_PREFIX.size : offset], object_hook=decode)
         version = content["version"]
     except (struct.error, ValueError, TypeError, KeyError):
         raise _not_a_state(source) from None
-    if version != VERSION:
+    if version not in range(1, VERSION + 1):
         raise ValueError(
             f"The state of {source} has format version {version}, and this release of rri_metrics "
-            f"reads version {VERSION}; upgrade it."
+            f"reads up to version {VERSION}; upgrade it."
         )
     if magic != _MAGIC or offset != len(data):
         raise _not_a_state(source)

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from itertools import chain
-from typing import Any, NamedTuple, TypeAlias
+from typing import NamedTuple, TypeAlias, cast
 
 import torch
 from jaxtyping import Float64
@@ -12,7 +12,7 @@ from rri_metrics._state.accumulator import Accumulator
 from rri_metrics._typing import Self
 
 # Labels from a tensor stay one, because reading them would wait for its device.
-Labels: TypeAlias = Tensor | tuple[Any, ...]
+RowLabels: TypeAlias = Tensor | tuple[str | float, ...]
 
 
 class Block(NamedTuple):
@@ -20,12 +20,12 @@ class Block(NamedTuple):
 
     names: tuple[str, ...]
     scores: Float64[Tensor, "rows names"]
-    labels: tuple[Labels, ...]  # one column per key
+    labels: tuple[RowLabels, ...]  # one column per key
 
 
 @dataclass(frozen=True, eq=False)
 class Rows(Accumulator):
-    blocks: tuple[tuple[Any, ...], ...] = ()  # each with the fields of a Block
+    blocks: tuple[tuple[object, ...], ...] = ()  # each with the fields of a Block
 
     def merge(self, *others: Self) -> Self:
         return type(self)(tuple(chain(self.blocks, *(other.blocks for other in others))))
@@ -36,9 +36,10 @@ class Rows(Accumulator):
 
     def trimmed(self) -> Self:
         """Join blocks of like size: few remain, and a row is copied only log n times."""
-        stacks: dict[Any, list[Block]] = {}
+        stacks: dict[tuple[object, ...], list[Block]] = {}
         for block in map(Block._make, self.blocks):
-            stack = stacks.setdefault((block.names, *map(torch.is_tensor, block.labels)), [])
+            types = (getattr(column, "dtype", None) for column in block.labels)
+            stack = stacks.setdefault((block.names, *types), [])
             while stack and len(stack[-1].scores) < 2 * len(block.scores):
                 block = _joined(stack.pop(), block)
             stack.append(block)
@@ -46,7 +47,7 @@ class Rows(Accumulator):
 
 
 def _joined(a: Block, b: Block) -> Block:
-    def column(x: Any, y: Any) -> Any:
-        return torch.cat([x, y]) if isinstance(x, Tensor) else x + y
+    def column(x: RowLabels, y: RowLabels) -> RowLabels:
+        return torch.cat([x, cast(Tensor, y)]) if isinstance(x, Tensor) else (*x, *y)
 
-    return Block(a.names, column(a.scores, b.scores), tuple(map(column, a.labels, b.labels)))
+    return Block(a.names, torch.cat([a.scores, b.scores]), tuple(map(column, a.labels, b.labels)))

@@ -1,4 +1,4 @@
-"""All that a metric has accumulated, safe from interrupts, signal handlers and threads.
+"""All that a metric has accumulated, safe from interrupts, signal handlers, threads and forks.
 
 The contents are one immutable `Snapshot`. A change computes the next one aside and commits it by
 one assignment, so wherever a call is stopped, the store holds all of it or none. A lock orders
@@ -6,47 +6,40 @@ threads. A signal handler runs inside the thread that holds the lock, so the com
 nothing came in between; if something did, the change is computed again.
 """
 
+import os
 import threading
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from functools import partial
 from itertools import groupby
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeVar, cast
+from weakref import WeakSet
 
 import torch
+from torch import Tensor
 from torchmetrics.utilities.exceptions import TorchMetricsUserError
 
-from rri_metrics._inputs import move
-from rri_metrics._state import queue
+from rri_metrics._host import refuse_vmap
+from rri_metrics._inputs import Array, move
+from rri_metrics._state import batches
 from rri_metrics._state.accumulator import Accumulator, elements, map_tensors
+from rri_metrics._state.batches import Batch, BatchLayout, forms_of, in_pieces, joined, layout_of
 from rri_metrics._state.devices import Streams, refuse_graph_capture
-from rri_metrics._state.queue import (
-    Batch,
-    BatchLayout,
-    BatchQueue,
-    Lane,
-    forms_of,
-    layout_of,
-    tensor_form,
-)
-from rri_metrics._state.tracing import eager, is_exporting
-from rri_metrics._typing import Self
+from rri_metrics._state.lanes import Lane
+from rri_metrics._state.queue import BatchQueue, QueueEntry
+from rri_metrics._state.tracing import eager
 
+_T = TypeVar("_T")
 _ATTEMPTS = range(100)
-_FAMILIAR_FORMS = 4096
-_new = tuple.__new__  # makes a named tuple in half the time of its own constructor
+_LARGE = 0.25  # the load from which measuring a batch at once beats copying it
 
 
 class Snapshot(NamedTuple):
-    held: Any  # the accumulator of all that has left the queue
-    local: Any  # what carries over between batches; it is never merged or synced
+    held: Accumulator  # all that has left the queue
+    local: object  # what carries over between batches; it is never merged or synced
     queue: BatchQueue
-    synced: Any  # the accumulator of all ranks, between `sync` and `unsync`
-    empty: Any  # the accumulator of no data
+    synced: Accumulator | None  # that of all ranks, between `sync` and `unsync`
+    empty: Accumulator  # that of no data
     home: torch.device  # where the accumulators are
-
-    @property
-    def shown(self) -> Any:
-        return self.held if self.synced is None else self.synced
 
 
 class MetricStore:
@@ -63,89 +56,73 @@ class MetricStore:
     def __init__(
         self,
         now: Snapshot,
-        measure: Callable[..., Any],
-        merge: Callable[..., Any],
+        measure: Callable[..., Accumulator],
+        merge: Callable[..., Accumulator],
         gradients: bool = False,
     ) -> None:
         self.now, self.gradients = now, gradients
         self.lanes: dict[Hashable, Lane] = {}  # the newest under each key, which may be closed
         self._measure, self._merge = measure, merge
-        self._familiar: dict[Any, BatchLayout] = {}
         self._lock, self._streams = threading.RLock(), Streams()
+        _STORES.add(self)
 
     # Adding data
 
-    def batch(self, label: Hashable, arrays: Sequence[Any], single: bool = False) -> Batch:
+    def batch(self, label: Hashable, arrays: Sequence[Array | None], single: bool = False) -> Batch:
         """A copy of arrays that share their first axis, or of a `single` row, for `add`."""
-        forms = forms_of(arrays)
-        if self.gradients and is_exporting():  # which traces `forward` on stand-ins for tensors
-            forms = tuple(
-                tensor_form(x) if torch.is_tensor(x) else y
-                for x, y in zip(arrays, forms, strict=True)
-            )
-        layout = layout_of(forms, single, self.gradients)
-        if label is None and len(self._familiar) < _FAMILIAR_FORMS:
-            self._familiar[forms] = layout
-        return self._copied(label, layout, arrays)
+        return _copied(label, self._admitted(arrays, single), arrays)
 
-    def owned(self, key: Hashable, arrays: Sequence[Any]) -> Batch:
-        """`batch` without the copy, for contiguous NumPy arrays of at least one row that nobody
-        else holds. Arrays with the same `key` must have the same form."""
-        layout = self._familiar.get(key)
-        if layout is None:
-            layout = layout_of(forms_of(arrays), False, self.gradients)
-            if len(self._familiar) < _FAMILIAR_FORMS:
-                self._familiar[key] = layout
-        return _new(Batch, (None, layout, arrays))
+    def entry(
+        self, label: Hashable, arrays: Sequence[Array | None], single: bool = False
+    ) -> Batch | Accumulator:
+        """`batch`, or the accumulator of a large one whose tensors are where the metric is."""
+        layout, home = self._admitted(arrays, single), self.now.home
+        if layout.load < _LARGE or single or self.gradients:
+            return _copied(label, layout, arrays)
+        if not all(x is None or (isinstance(x, Tensor) and x.device == home) for x in arrays):
+            return _copied(label, layout, arrays)
+        with torch._C._DisableFuncTorch():
+            own = [refuse_vmap(x).detach() if isinstance(x, Tensor) else x for x in arrays]
+            return _detached(self._measured(label, own, home).trimmed())
 
-    def add_if_familiar(self, *arrays: Any) -> bool:
-        """Add unchecked arrays, if a batch without a label had their form and so they would pass
-        the same checks. Returns whether it did."""
-        layout = self._familiar.get(forms_of(arrays))
-        if layout is not None:
-            self.add(self._copied(None, layout, arrays))
-        return layout is not None
-
-    def _copied(self, label: Hashable, layout: BatchLayout, arrays: Sequence[Any]) -> Batch:
+    def _admitted(self, arrays: Sequence[Array | None], single: bool) -> BatchLayout:
+        layout = layout_of(forms_of(arrays), single, self.gradients)
         if layout.devices:
             self.admit(layout.devices)
-        return _new(Batch, (label, layout, [f(x) for f, x in zip(layout.copiers, arrays)]))  # noqa: B905
+        return layout
 
     def admit(self, devices: Iterable[torch.device]) -> None:
         """Call this before reading a batch on these accelerators."""
         refuse_graph_capture()
         self._streams.admit(devices, self.now.home)
 
-    def add(self, *entries: Any) -> None:
-        """Queue batches, all or none."""
+    def add(self, *entries: QueueEntry) -> None:
+        """Queue entries, all or none."""
         self._change(lambda now: self._extended(now, now.local, entries))
 
     def advance(
-        self,
-        step: Callable[[Any, Any], tuple[Any, Sequence[Any]]],
-        given: Any,
-        reads_tensors: bool = True,
+        self, step: Callable[[_T], tuple[_T, Sequence[QueueEntry]]], reads_tensors: bool = True
     ) -> None:
-        """Commit `step(local, given)`: the next `local`, and entries. It may run twice."""
+        """Commit `step(local)`: the next `local`, and entries. It may run twice."""
         change = self._change_in_order if self._streams.seen and reads_tensors else self._change
-        change(lambda now: self._extended(now, *step(now.local, given)))
+        change(lambda now: self._extended(now, *step(now.local)))  # type: ignore[arg-type]
 
-    def _extended(self, now: Snapshot, local: Any, entries: Sequence[Any]) -> Snapshot:
+    def _extended(self, now: Snapshot, local: object, entries: Sequence[QueueEntry]) -> Snapshot:
         held, _, waiting, synced, empty, home = now
         if synced is not None:
             refuse_if_synced(now)
         for entry in entries:
             waiting = waiting.plus(entry)
-        now = _new(Snapshot, (held, local, waiting, None, empty, home))
+        now = Snapshot(held, local, waiting, None, empty, home)
         return self._folded(now) if entries and waiting.is_full(held) else now
 
     # Trying a batch aside, as `forward` does
 
-    def trial(self) -> Self:
+    def trial(self) -> "MetricStore":
         """An empty store that goes on from this one's `local`, and keeps gradients."""
         _, local, _, synced, empty, home = self.now
         now = Snapshot(empty, local, BatchQueue(), synced, empty, home)
-        trial = type(self)(now, self._measure, self._merge, gradients=True)
+        trial = MetricStore(now, self._measure, self._merge, gradients=True)
         trial._streams = self._streams
         return trial
 
@@ -181,18 +158,23 @@ class MetricStore:
     def _parts(self, now: Snapshot) -> Iterator[Accumulator]:
         if now.held is not now.empty:
             yield now.held
-        entries: list[Any] = now.queue.closed()
-        for kind, run in groupby(entries, type):
-            if kind is not Batch:
-                yield from run
-                continue
-            for label, pieces in queue.joined(run, now.home):
-                measured = (self._measure(label, *piece) for piece in pieces)
-                yield next(measured) if len(pieces) == 1 else self._total(measured)
+        for kind, run in groupby(now.queue.closed(), type):
+            if kind is Batch:
+                for label, columns in joined(cast(Iterator[Batch], run), now.home):
+                    yield self._measured(label, columns, now.home)
+            else:
+                yield from cast(Iterator[Accumulator], run)
 
-    def _total(self, parts: Iterator[Accumulator]) -> Any:
+    def _measured(
+        self, label: Hashable, columns: list[Array | None], home: torch.device
+    ) -> Accumulator:
+        pieces = in_pieces(columns, home)
+        measured = (self._measure(label, *piece) for piece in pieces)
+        return next(measured) if len(pieces) == 1 else self._total(measured)
+
+    def _total(self, parts: Iterator[Accumulator]) -> Accumulator:
         """Many parts at a time, as a merge has a fixed cost; not all, as they may be large."""
-        some, size, room = [next(parts)], 0, queue.MAX_ELEMENTS
+        some, size, room = [next(parts)], 0, batches.MAX_ELEMENTS
         for part in parts:
             some.append(part)
             size += elements(part)
@@ -203,7 +185,7 @@ class MetricStore:
 
     # Changing all contents
 
-    def restart(self, step: Callable[[Snapshot], tuple[Any, Any]]) -> None:
+    def restart(self, step: Callable[[Snapshot], tuple[Accumulator, object]]) -> None:
         """Drop all data and any sync, and go on from the `held` and `local` that `step` gives."""
 
         def restarted(now: Snapshot) -> Snapshot:
@@ -213,9 +195,9 @@ class MetricStore:
 
         self._change_in_order(restarted)
 
-    def replace_local(self, step: Callable[[Any], Any]) -> None:
+    def replace_local(self, step: Callable[[_T], _T]) -> None:
         """Commit `step(local)`, also while synced. It may run twice."""
-        self._change_in_order(lambda now: now._replace(local=step(now.local)))
+        self._change_in_order(lambda now: now._replace(local=step(cast(_T, now.local))))
 
     @eager
     def rewrite(self, step: Callable[[Snapshot], Snapshot]) -> None:
@@ -248,7 +230,20 @@ class MetricStore:
         return done
 
 
-def at(device: torch.device, value: Any) -> Any:
+_STORES: WeakSet[MetricStore] = WeakSet()
+
+
+def _renew_locks() -> None:
+    """A forked child lacks the threads that held them. Their unfinished changes never count."""
+    for store in _STORES:
+        store._lock = threading.RLock()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_renew_locks)
+
+
+def at(device: torch.device, value: _T) -> _T:
     """`value` with all its tensors on `device`."""
     return map_tensors(partial(move, device=device), value)
 
@@ -258,5 +253,9 @@ def refuse_if_synced(now: Snapshot) -> None:
         raise TorchMetricsUserError("A synced Metric cannot change; call `unsync` first.")
 
 
-def _detached(value: Any) -> Any:
+def _copied(label: Hashable, layout: BatchLayout, arrays: Sequence[Array | None]) -> Batch:
+    return Batch(label, layout, [copy(x) for copy, x in zip(layout.copiers, arrays)])  # noqa: B905
+
+
+def _detached(value: _T) -> _T:
     return map_tensors(lambda x: (x.detach() if x.requires_grad else x).clone(), value)

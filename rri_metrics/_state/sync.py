@@ -5,15 +5,19 @@ messages travel in one collective if they fit a fixed frame, and otherwise in tw
 """
 
 from collections import deque
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Iterable
+from typing import TypeAlias, cast
 
 import torch
 import torch.distributed as dist
 from jaxtyping import UInt8
 from torch import Tensor
 
-from rri_metrics._state.packing import pack, unpack
+from rri_metrics._state.packing import Content, pack, unpack
+
+Gather: TypeAlias = Callable[..., Iterable[Tensor]]  # a `dist_sync_fn`
+# A process group, None for all ranks, or whatever a user's `dist_sync_fn` takes in their place.
+Group: TypeAlias = object
 
 # The same for every metric, so that even ranks that disagree get far enough to say so.
 FRAME_BYTES = 4096
@@ -22,17 +26,17 @@ _LENGTH_BYTES = 8
 # If gloo's thread is the last to hold a tensor, it needs the GIL to free it. On torch 2.4,
 # `destroy_process_group` holds the GIL while it waits for that thread, and hangs. So we hold the
 # tensors longer. Large ones take so long to unpack that the thread is done by then.
-_recently_sent: deque[Any] = deque(maxlen=4)
+_recently_sent: deque[object] = deque(maxlen=4)
 _KEPT_BYTES = 2**23
 
 
 def exchange(
     method: str,
-    message: Callable[[], dict[str, Any]],
-    group: Any,
-    gather: Callable[..., Any] | None,
+    message: Callable[[], Content],
+    group: Group,
+    gather: Gather | None,
     metric_device: torch.device,
-) -> list[dict[str, Any]]:
+) -> list[Content]:
     """All ranks' `message()` in rank order, with this rank's own tensors and their gradients."""
     cpu = torch.device("cpu")
     try:
@@ -61,8 +65,8 @@ def exchange(
 
 def _gather_bytes(
     own: UInt8[Tensor, "bytes"],
-    group: Any,
-    gather: Callable[..., Any] | None,
+    group: Group,
+    gather: Gather | None,
     metric_device: torch.device,
 ) -> list[Tensor]:
     """All ranks' CPU bytes in rank order. `gather` is the user's `dist_sync_fn`, if any."""
@@ -72,7 +76,7 @@ def _gather_bytes(
         padded = torch.nn.functional.pad(data, (0, size - len(data))).to(device)
         if gather is not None:
             return torch.stack(list(gather(padded, group=group))).cpu()
-        received = padded.new_empty(dist.get_world_size(group), size)
+        received = padded.new_empty(dist.get_world_size(cast("dist.ProcessGroup", group)), size)
         rows = list(received.unbind())
         dist.all_gather(rows, padded, group=group)
         if received.nbytes <= _KEPT_BYTES:
@@ -96,12 +100,14 @@ def world_size() -> int:
     return dist.get_world_size() if _has_group() else 1
 
 
-def first_rank(group: Any) -> int:
+def first_rank(group: Group) -> int:
     """The global rank of the group's own rank 0."""
-    return dist.get_global_rank(group, 0) if _is_group(group) else 0
+    if _has_group() and isinstance(group, dist.ProcessGroup):
+        return dist.get_global_rank(group, 0)
+    return 0
 
 
-def is_member(group: Any) -> bool:
+def is_member(group: Group) -> bool:
     """`new_group` hands the ranks outside the group a placeholder."""
     return not _has_group() or group != dist.GroupMember.NON_GROUP_MEMBER
 
@@ -110,14 +116,10 @@ def _has_group() -> bool:
     return dist.is_available() and dist.is_initialized()
 
 
-def _is_group(group: Any) -> bool:
-    return _has_group() and isinstance(group, dist.ProcessGroup)
-
-
-def _wire_device(group: Any, metric_device: torch.device) -> torch.device:
+def _wire_device(group: Group, metric_device: torch.device) -> torch.device:
     """A device that the backend serves: NCCL needs CUDA even for a metric on the CPU."""
     group = dist.group.WORLD if group is None and _has_group() else group
-    if not _is_group(group):
+    if not _has_group() or not isinstance(group, dist.ProcessGroup):
         return metric_device
     served = [entry.split(":")[0] for entry in dist.get_backend_config(group).split(",")]
     if "cpu" in served:

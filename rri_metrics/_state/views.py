@@ -14,14 +14,14 @@ from torchmetrics.utilities.exceptions import TorchMetricsUserError
 from rri_metrics._state.tracing import eager
 
 _T = TypeVar("_T")
-_F = TypeVar("_F", bound=Callable[..., Any])
+_F = TypeVar("_F", bound=Callable[..., object])
 
 # Closures that belong to one instance. Without them, a view falls back on the methods of its class.
 BOUND = ("update", "compute", "log")
-_WRITING = ("update", "forward", "merge_state", "log", "log_histogram")
+_WRITING = ("update", "forward", "merge_state", "log", "log_histogram", "end_episodes")
 
 
-def view_of(metric: _T, **attributes: Any) -> _T:
+def view_of(metric: _T, **attributes: object) -> _T:
     """`metric` with other private attributes. What is assigned to the view reaches both."""
     own = vars(metric)
     cls, bound, refused = _plan(type(metric))  # type: ignore[arg-type]
@@ -36,16 +36,16 @@ def view_of(metric: _T, **attributes: Any) -> _T:
 
 
 @functools.cache
-def _plan(cls: type) -> tuple[type, list[str], dict[str, Any]]:
+def _plan(cls: type) -> tuple[type, list[str], dict[str, object]]:
     """The class of a view, the closures that it drops, and what a reading one refuses."""
     bound = [name for name in BOUND if hasattr(cls, name)]
-    refused = {name: _refuse for name in _WRITING if hasattr(cls, name)}
+    refused: dict[str, object] = {name: _refuse for name in _WRITING if hasattr(cls, name)}
     if hasattr(cls, "__del__"):  # which is for the metric, not for each view
         cls = type(cls.__name__, (cls,), {"__del__": lambda _: None})
     return cls, bound, refused
 
 
-def _refuse(*_: Any, **__: Any) -> None:
+def _refuse(*_: object, **__: object) -> None:
     raise TorchMetricsUserError(
         "A Metric cannot take data within `compute`, whose result would lack it; add it before."
     )
@@ -55,7 +55,7 @@ def synced(method: _F) -> _F:
     """Make a method read the state of all ranks, as `compute` does."""
 
     @functools.wraps(method)
-    def on_all_ranks(self: Any, *args: Any, **kwargs: Any) -> Any:
+    def on_all_ranks(self: Any, *args: object, **kwargs: object) -> object:
         return method(self._view_for(method), *args, **kwargs)
 
     return eager(cast(_F, on_all_ranks))
@@ -67,7 +67,7 @@ def ignores_samples(method: _F) -> _F:
     return method
 
 
-def map_result(change: Callable[[Tensor], Tensor], result: Any) -> Any:
-    if type(result) is dict:
-        return {key: map_result(change, value) for key, value in result.items()}
-    return change(result) if isinstance(result, Tensor) else result
+def map_result(change: Callable[[Tensor], Tensor], result: _T) -> _T:
+    if isinstance(result, dict) and type(result) is dict:
+        return cast(_T, {key: map_result(change, value) for key, value in result.items()})
+    return cast(_T, change(result)) if isinstance(result, Tensor) else result

@@ -8,7 +8,7 @@ import torch
 from jaxtyping import Shaped
 from torch import Tensor
 
-from rri_metrics._state.accumulator import Accumulator, Key
+from rri_metrics._state.accumulator import Accumulator, StateKey
 from rri_metrics._typing import Self
 
 _MAX_CHUNKS = 64
@@ -22,20 +22,20 @@ class Windows(Accumulator):
     """
 
     size: int
-    keys: tuple[Key, ...] = ()
+    keys: tuple[StateKey, ...] = ()
     chunks: tuple[tuple[Tensor, ...], ...] = ()
 
     @classmethod
-    def of(cls, size: int, key: Key, samples: Shaped[Tensor, "samples"]) -> Self:
+    def of(cls, size: int, key: StateKey, samples: Shaped[Tensor, "samples"]) -> Self:
         samples = samples.detach().double() if samples.is_floating_point() else samples.long()
         return cls(size, (key,), ((samples,) if len(samples) else (),))
 
     @classmethod
-    def empty(cls, size: int, keys: tuple[Key, ...] = ()) -> Self:
+    def empty(cls, size: int, keys: tuple[StateKey, ...] = ()) -> Self:
         return cls(size, keys, ((),) * len(keys))
 
     def merge(self, *others: Self) -> Self:
-        joined: dict[Key, list[Tensor]] = {}
+        joined: dict[StateKey, list[Tensor]] = {}
         for part in (self, *others):
             for key, chunks in zip(part.keys, part.chunks, strict=True):
                 joined.setdefault(key, []).extend(chunks)
@@ -58,10 +58,10 @@ class Windows(Accumulator):
     def reported(self, samples: bool) -> Self:
         return self.newest() if samples else self.empty(self.size, self.keys)
 
-    def only(self, key: Key) -> Self:
+    def only(self, key: StateKey) -> Self:
         return replace(self, keys=(key,), chunks=(self.chunks[self.position[key]],))
 
-    def samples(self) -> dict[Key, Tensor]:
+    def samples(self) -> dict[StateKey, Tensor]:
         """Copies of all samples, for the keys that have any."""
         return {k: torch.cat(own) for k, own in zip(self.keys, self.chunks, strict=True) if own}
 

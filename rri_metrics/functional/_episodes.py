@@ -6,173 +6,167 @@ fast on the CPU; tensors give gradients, and never wait for an accelerator.
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import TypeAlias, cast
 
 import numpy as np
 import torch
 
-from rri_metrics.functional._numerics import quietly
+from rri_metrics._inputs import Array
+from rri_metrics.functional._numerics import namespace, quietly
+from rri_metrics.functional._reductions import Extras, having_values
+from rri_metrics.functional._running import Running, StepRules, afresh, writable
 
-# For each reduction of an extra: where an episode starts, and how it takes a value.
-REDUCTIONS: dict[str, tuple[float, Callable[[Any, Any, Any], Any]]] = {
-    "sum": (0.0, lambda xp, so_far, value: so_far + value),
-    "mean": (0.0, lambda xp, so_far, value: so_far + value),
-    "last": (0.0, lambda xp, so_far, value: value),
-    "max": (-math.inf, lambda xp, so_far, value: xp.maximum(so_far, value)),
-    "min": (math.inf, lambda xp, so_far, value: xp.minimum(so_far, value)),
-    "any": (0.0, lambda xp, so_far, value: xp.where(abs(value) > 0, 1.0, so_far)),
-}
+# The rewards, terminated, truncated, the rewards' mask and the extras: of one step, or time first.
+Steps: TypeAlias = tuple[Array, Array, Array, Array | None, Extras | None]
 
-
-class StepRules:
-    """The options of the recurrence. NumPy takes an array faster than a Python number."""
-
-    def __init__(self, autoreset: str, gamma: float, reductions: tuple[str, ...]) -> None:
-        self.autoreset, self.gamma, self.reductions = autoreset, gamma, reductions
-        self.operands = np.array(gamma), np.array(1, np.int64)
-        extras = (x for how in reductions for x in (REDUCTIONS[how][0], 0))
-        # What a new episode has in the first four fields of `Running`, and in its extras.
-        self.fresh = [
-            np.array(x, np.int64 if type(x) is int else float) for x in (0.0, 0.0, 1.0, 0, *extras)
-        ]
+# The next running episodes, and None or columns with a row per episode, in the order of their ends:
+# the environment, number, return, discounted return, length, terminated, `Running.clock`, and the
+# blocks of the extras. Tensors have a row for every step of every environment, of length 0 unless
+# it is an end.
+Outcome: TypeAlias = tuple[Running, list[Array] | None]
+_InNumpy: TypeAlias = tuple[object, np.ndarray, np.ndarray, np.ndarray, np.ndarray, int]
 
 
-class Running(NamedTuple):
-    """Each environment's unfinished episode. The first three may have an axis of agents."""
-
-    returns: Any
-    discounted: Any
-    discount: Any  # of the next reward
-    length: Any
-    skipping: Any  # the next step belongs to no episode
-    number: Any
-    extras: tuple[Any, ...]  # for each extra, its reduction so far and then its number of values
-
-    def mapped(self, change: Callable[[Any], Any]) -> "Running":
-        return Running._make([*map(change, self[:-1]), tuple(map(change, self.extras))])
+def advance(running: Running, rules: StepRules, steps: Steps) -> Outcome:
+    """Take one step or a block. `running` and `steps` have the same type of array."""
+    extras = steps[4]
+    if extras is not None and len(steps[1]):
+        seen = having_values(extras, running.seen)
+        running = running if seen is running.seen else running._replace(seen=seen)
+    return quietly(_step if steps[1].ndim == 1 else _block, running, rules, *steps)
 
 
-def start(envs: int, agents: int | None, rules: StepRules) -> Running:
-    """With `agents=None`, there is no axis of agents."""
-    returns = np.zeros((envs,) if agents is None else (envs, agents))
-    discount = np.ones((envs,) if agents is None else (envs, 1))
-    zeros = np.zeros(envs, np.int64)
-    extras = [np.full(envs, fresh) for fresh in rules.fresh[4:]]
-    return Running(returns, returns, discount, zeros, zeros != 0, zeros, tuple(extras))
-
-
-def drop(running: Running, mask: Any, rules: StepRules) -> Running:
-    """Forget the episode and the pending skip of each environment in `mask`."""
-    copies = [x.copy() if type(x) is np.ndarray else x for x in (*running[:4], *running.extras)]
-    return _restarted(copies, mask, rules, running.skipping & ~mask, running.number)
-
-
-def advance(
-    running: Running, rules: StepRules, steps: Sequence[Any]
-) -> tuple[Running, list[Any] | None]:
-    """Take one step or a time-first block.
-
-    Args:
-        running: Of the same array type as `steps`.
-        rules: The options.
-        steps: Rewards, terminated, truncated, the rewards' mask, and for each extra its values and
-            their mask. A mask may be None.
-
-    Returns:
-        The next `running`, and None or columns with a row per episode, in order of their ends: the
-        environment, number, return, discounted return, length, terminated, and `Running.extras`.
-        Tensors have a row for every step of every environment, of length 0 unless it is an end.
-    """
-    return quietly(_step if steps[1].ndim == 1 else _block, running, rules, steps)
-
-
-def _block(running: Running, rules: StepRules, steps: Sequence[Any]) -> tuple[Running, Any]:
+def _block(
+    running: Running,
+    rules: StepRules,
+    rewards: Array,
+    terminated: Array,
+    truncated: Array,
+    valid: Array | None,
+    extras: Extras | None,
+) -> Outcome:
     ends = []
-    for step in zip(*([None] * len(steps[1]) if x is None else x for x in steps), strict=True):
-        running, ended = _step(running, rules, step)
+    for t, step in enumerate(zip(rewards, terminated, truncated, strict=True)):
+        optional = valid if valid is None else valid[t], extras and extras.at(t)
+        running, ended = _step(running, rules, *step, *optional)
         if ended is not None:
             ends.append(ended)
-    join: Any = np.concatenate if type(steps[1]) is np.ndarray else torch.cat
+    join = namespace(rewards).concatenate
     return running, [join(column) for column in zip(*ends, strict=True)] if ends else None
 
 
-def _step(before: Running, rules: StepRules, step: Sequence[Any]) -> tuple[Running, Any]:
-    returns, discounted, discount, length, skipping, number, extras = before
-    reward, terminated, truncated, valid = step[:4]
-    xp: Any = np if type(reward) is np.ndarray else torch
+def _step(
+    before: Running,
+    rules: StepRules,
+    reward: Array,
+    terminated: Array,
+    truncated: Array,
+    valid: Array | None,
+    extras: Extras | None,
+) -> Outcome:
+    returns, discounted, discount, length = before.sums[:4]
+    in_numpy = type(reward) is np.ndarray
     if valid is not None:
-        reward = xp.where(valid, reward, 0.0)
-    if extras:
-        extras = _reduced(xp, rules, extras, step[4:])
+        reward = namespace(reward).where(valid, reward, 0.0)
     # A skipped step is added like any other, and then cleared like the end of an episode.
-    gamma, one = rules.operands if xp is np else (rules.gamma, 1)
-    returns, discounted = returns + reward, discounted + reward * discount
-    discount, length = discount * gamma, length + one
+    gamma, one = rules.operands if in_numpy else (rules.gamma, 1)
+    sums = (returns + reward, discounted + reward * discount, discount * gamma, length + one)
+    if extras is not None:
+        sums += tuple(rules.extras.after(before.sums[4:], extras))  # type: ignore[assignment]
+    close: Callable[..., Outcome] = _close_in_numpy if in_numpy else _close
+    return close(before, rules, sums, terminated, truncated)
 
-    ends, all_false = None, bytes(len(number))  # comparing bytes costs a tenth of `any`
-    if xp is torch:
-        over = terminated | truncated | skipping
-        ended, env = over ^ skipping, torch.arange(len(over), device=over.device)
-        ends = [env, number, returns, discounted, length * ended, terminated, *extras]
-        number = number + ended
-    elif not all_false == terminated.tobytes() == truncated.tobytes():
+
+def end(
+    running: Running,
+    rules: StepRules,
+    terminated: Array,
+    truncated: Array,
+    report: tuple[Array, Array] | None,
+) -> Outcome:
+    """End the episodes that have steps where a flag is true, without taking a step.
+
+    Args:
+        running: Of the same type of array as the others.
+        rules: The options.
+        terminated: `[envs]`.
+        truncated: Likewise.
+        report: Returns and lengths that take the place of ours, where those lengths are positive.
+    """
+    over = (terminated | truncated) & (running.length > 0)
+    sums = writable(running.sums)
+    if report is not None:
+        sums[:4] = quietly(_as_reported, sums[:4], rules.gamma, over & (report[1] > 0), *report)
+    close: Callable[..., Outcome] = _close_in_numpy if isinstance(over, np.ndarray) else _close
+    unskipped = running._replace(skipping=running.skipping & False)
+    after, ends = close(unskipped, rules, tuple(sums), terminated & over, over)
+    return after._replace(skipping=after.skipping | running.skipping), ends
+
+
+def _as_reported(
+    sums: Sequence[Array], gamma: float, where: Array, reported: Array, steps: Array
+) -> list[Array]:
+    """Rewards that do not add up to the reported return cannot give its discounted one."""
+    (returns, discounted, discount, length), xp = sums, namespace(where)
+    # A monitor rounds to six decimals, or sums in float32.
+    agrees = xp.abs(returns - reported) <= 1e-3 * xp.abs(reported) + 1e-6 * (steps + 1)
+    known = reported if gamma == 1 else xp.where(agrees, discounted, math.nan)
+    return [
+        xp.where(where, reported, returns),
+        xp.where(where, known, discounted),
+        discount,
+        xp.where(where, steps, length),
+    ]
+
+
+def _close(
+    before: Running, rules: StepRules, sums: Sequence[Array], terminated: Array, truncated: Array
+) -> Outcome:
+    """What follows a step with these new sums, for tensors. No value is looked at."""
+    _, skipping, missed, number, seen, clock = before
+    over = terminated | truncated | skipping
+    ended = over ^ skipping
+    counted, env = ended & ~missed, torch.arange(len(over), device=over.device)
+    step = torch.full_like(env, clock)
+    ends = [env, number, sums[0], sums[1], sums[3] * counted, terminated, step, *sums[4:]]
+    skipping = _next_skip(rules, skipping, ended, over)
+    sums = afresh(sums, rules, over)
+    return Running(sums, skipping, missed & ~ended, number + counted, seen, clock + 1), ends
+
+
+def _close_in_numpy(
+    before: Running,
+    rules: StepRules,
+    sums: Sequence[Array],
+    terminated: np.ndarray,
+    truncated: np.ndarray,
+) -> Outcome:
+    """`_close`, which does only what this step needs. It writes to `sums`."""
+    _, skipping, missed, number, seen, clock = cast(_InNumpy, before)
+    all_false, ends = bytes(len(number)), None  # comparing bytes costs a tenth of `any`
+    skips = skipping.tobytes() != all_false
+    if not all_false == terminated.tobytes() == truncated.tobytes():
         over = ended = terminated | truncated
-        if skipping.tobytes() != all_false:
+        if skips:
             over, ended = ended | skipping, ended > skipping
-        env = ended.nonzero()[0]
-        ends = [env, number[env], returns[env], discounted[env], length[env], terminated[env]]
-        if extras:
-            ends += [x[env] for x in extras]
-        number = number.copy()
-        number[env] = ends[1] + one
-    elif skipping.tobytes() != all_false:
+        counted = ended
+        if missed.tobytes() != all_false:
+            counted, missed = ended > missed, missed > ended
+        env = counted.nonzero()[0]
+        if len(env):
+            ends = [env, number[env], sums[0][env], sums[1][env], sums[3][env], terminated[env]]
+            ends += [np.array([clock]).repeat(len(env)), *[block[env] for block in sums[4:]]]
+            number = number.copy()
+            number[env] = ends[1] + rules.operands[1]
+    elif skips:
         over, ended = skipping, terminated.copy()
     else:
-        after = returns, discounted, discount, length, skipping, number, extras
-        return tuple.__new__(Running, after), None
+        return Running(sums, skipping, missed, number, seen, clock + 1), None
+    skip = _next_skip(rules, skipping, ended, over)
+    return Running(afresh(sums, rules, over), skip, missed, number, seen, clock + 1), ends
+
+
+def _next_skip(rules: StepRules, skipping: Array, ended: Array, over: Array) -> Array:
     if rules.autoreset == "next_step":
-        skipping = ended
-    elif rules.autoreset == "never":
-        skipping = over
-    own = [returns, discounted, discount, length, *extras]
-    return _restarted(own, over, rules, skipping, number), ends
-
-
-def _reduced(
-    xp: Any, rules: StepRules, extras: Sequence[Any], given: Sequence[Any]
-) -> tuple[Any, ...]:
-    reduced = []
-    columns = extras[::2], extras[1::2], given[::2], given[1::2]
-    for how, so_far, count, values, present in zip(rules.reductions, *columns, strict=True):
-        values = values.astype(np.float64) if xp is np else values.to(torch.float64, copy=True)
-        taken = REDUCTIONS[how][1](xp, so_far, values)
-        if present is None:
-            reduced += [taken, count + 1]
-        else:
-            reduced += [xp.where(present, taken, so_far), count + present]
-    return tuple(reduced)
-
-
-def _restarted(own: list[Any], mask: Any, rules: StepRules, skipping: Any, number: Any) -> Running:
-    """Start the sums and extras in `own` afresh where `mask` is true. NumPy's are written to."""
-    if type(mask) is np.ndarray:
-        at = mask.nonzero()[0]
-        for array, fill in zip(own, rules.fresh):  # noqa: B905
-            array[at] = fill
-    else:
-        masks = {1: mask, 2: mask[:, None]}
-        own = [
-            x.masked_fill(masks[x.ndim], y.item()) for x, y in zip(own, rules.fresh, strict=True)
-        ]
-    return tuple.__new__(Running, (*own[:4], skipping, number, tuple(own[4:])))
-
-
-def extra_values(rules: StepRules, extras: Sequence[Any]) -> list[tuple[Any, Any]]:
-    """Each extra of finished episodes, and where it exists. Of no values, `sum` and `any` are 0."""
-    return [
-        (
-            value / count.clip(1) if how == "mean" else value,
-            count >= (0 if how in ("sum", "any") else 1),
-        )
-        for how, value, count in zip(rules.reductions, extras[::2], extras[1::2], strict=True)
-    ]
+        return ended
+    return over if rules.autoreset == "never" else skipping

@@ -3,7 +3,8 @@
 import contextvars
 import math
 from collections.abc import Callable
-from typing import Any, TypeVar
+from types import ModuleType
+from typing import TypeVar
 
 import numpy as np
 import torch
@@ -28,7 +29,7 @@ def can_look_at(values: Tensor) -> bool:
     return plain and values.is_cpu
 
 
-def suits_numpy(*arrays: Any) -> bool:
+def suits_numpy(*arrays: object) -> bool:
     """Whether a formula may run in NumPy, where a small operation costs a third as much."""
     for array in arrays:
         if isinstance(array, Tensor) and (array.requires_grad or not can_look_at(array)):
@@ -36,7 +37,7 @@ def suits_numpy(*arrays: Any) -> bool:
     return forward_ad._current_level < 0
 
 
-def quietly(formula: Callable[..., _T], *inputs: Any) -> _T:
+def quietly(formula: Callable[..., _T], *inputs: object) -> _T:
     """`formula(*inputs)` as torch would run it: NumPy neither warns of a NaN nor raises."""
     if _NUMPY_1:
         with np.errstate(all="ignore"):
@@ -45,15 +46,15 @@ def quietly(formula: Callable[..., _T], *inputs: Any) -> _T:
     return _QUIET.copy().run(formula, *inputs)
 
 
-def namespace(array: Any) -> Any:
+def namespace(array: object) -> ModuleType:
     """NumPy or torch, for a formula that is written in operations that both have."""
     return np if type(array) is np.ndarray else torch
 
 
-def defined_where(valid: Any, formula: Callable[..., Any], *inputs: Any) -> Any:
+def defined_where(valid: Tensor, formula: Callable[..., Tensor], *inputs: Tensor) -> Tensor:
     """An elementwise `formula` where `valid`, else NaN. Only finite results have gradients."""
-    value = namespace(valid).where(valid, formula(*inputs), math.nan)
-    if not getattr(value, "requires_grad", False):
+    value = torch.where(valid, formula(*inputs), math.nan)
+    if not value.requires_grad:
         return value
     # Masking the output is not enough: its zero gradient would meet an infinite derivative.
     finite = value.isfinite()

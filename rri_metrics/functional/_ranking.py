@@ -15,7 +15,6 @@ def judge_ranking(
     top_k: Sequence[int],
 ) -> tuple[Float64[Tensor, "measures batch"], Bool[Tensor, "measures batch"]]:
     """Per decision, each hit rate, regret, Spearman's rho and candidate count; and which exist."""
-    valid = valid & gains.isfinite()
     scores = scores.detach().where(scores.isfinite(), -math.inf)
     best_gain = gains.where(valid, -math.inf).amax(1, keepdim=True)
     best = valid & (gains == best_gain)
@@ -78,7 +77,7 @@ def _hit_chance(scores: Tensor, best: Tensor, valid: Tensor, k: int) -> Tensor:
 
 def _centred_ranks(values: Tensor, valid: Tensor) -> Tensor:
     """Twice the average rank among the valid, less its mean; 0 for the absent."""
-    values = values.where(valid, math.inf).contiguous()
+    values = values.nan_to_num().where(valid, math.inf).contiguous()  # the absent sort last
     ordered = values.sort(1).values
     ends = torch.searchsorted(ordered, values) + torch.searchsorted(ordered, values, right=True)
     return (ends - valid.sum(1, keepdim=True)).double().where(valid, 0.0)

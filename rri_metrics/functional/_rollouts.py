@@ -1,25 +1,28 @@
 """Returns and endpoint gains of trajectories."""
 
 import math
-from functools import lru_cache, partial
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
 
-import numpy as np
 import torch
-from jaxtyping import Bool, Float, Int64, Shaped
+from jaxtyping import Bool, Float, Float64, Int64, Shaped
 from torch import Tensor
 
+from rri_metrics._host import on_host
 from rri_metrics._inputs import TensorLike, as_mask, as_operand, move, widen, wrong_shape
 from rri_metrics._options import non_negative
 from rri_metrics.functional._numerics import (
     defined_where,
     last_true,
-    namespace,
+    quietly,
     result_dtype,
+    suits_numpy,
 )
+from rri_metrics.functional._rollouts_numpy import summarize_in_numpy
 
 DEFAULT_RRI_EPSILON = 1e-8
-"""The default `eps`, which keeps a gain finite at an error of zero."""
+"""The default `eps`, which keeps a gain finite at a final error of zero."""
 
 
 class RolloutSummary(NamedTuple):
@@ -67,21 +70,21 @@ def endpoint_gain(
 ) -> Float[Tensor, "*batch"]:
     r"""$(d_0 - d_H) / (d_0 + \varepsilon)$; NaN unless both errors are finite and not negative.
 
+    It is NaN too for $d_0 \le \varepsilon$, since a scene that starts solved has nothing to gain.
     The errors have one shape, or one of them is a scalar.
 
     Example:
         >>> endpoint_gain([4.0, -1.0], 1.0, eps=0.0).tolist()
         [0.75, nan]
     """
-    return _of_endpoints(partial(_gain, eps=non_negative("eps", eps)), initial_error, final_error)
+    return _of_endpoints(_gain, initial_error, final_error, non_negative("eps", eps))
 
 
 def endpoint_log_gain(
     initial_error: TensorLike, final_error: TensorLike, *, eps: float = DEFAULT_RRI_EPSILON
 ) -> Float[Tensor, "*batch"]:
-    r"""$\log(d_0 + \varepsilon) - \log(d_H + \varepsilon)$; NaN unless both errors are valid."""
-    formula = partial(_log_gain, eps=non_negative("eps", eps))
-    return _of_endpoints(formula, initial_error, final_error)
+    r"""$\log(d_0 + \varepsilon) - \log(d_H + \varepsilon)$; NaN where `endpoint_gain` is."""
+    return _of_endpoints(_log_gain, initial_error, final_error, non_negative("eps", eps))
 
 
 def summarize_rollouts(
@@ -102,9 +105,11 @@ def summarize_rollouts(
     """
     rewards, initial, final, mask = check_rollouts(rewards, initial_error, final_error, valid_mask)
     summary = summarize(
-        *sum_steps(rewards, mask, non_negative("gamma", gamma)),
-        widen(move(initial, rewards.device)),
-        widen(move(final, rewards.device)),
+        rewards,
+        move(initial, rewards.device),
+        move(final, rewards.device),
+        mask,
+        non_negative("gamma", gamma),
         non_negative("eps", eps),
         non_negative("min_initial_error", min_initial_error),
     )
@@ -172,70 +177,62 @@ def sum_steps(
     return (rewards.where(valid, 0.0) * discounts).sum(-1).where(steps > 0, math.nan), steps
 
 
-def sum_steps_in_numpy(
-    rewards: Shaped[np.ndarray, "batch steps"],
-    mask: Bool[np.ndarray, "batch steps"] | None,
-    gamma: float,
-) -> tuple[Float[np.ndarray, "batch"], Float[np.ndarray, "batch"]]:
-    """`sum_steps` for a `gamma` up to 1, in fewer passes over the rewards."""
-    count, horizon = rewards.shape
-    values = rewards if rewards.dtype.kind == "f" and horizon < 2**24 else rewards.astype(float)
-    discounts, ones = _discounts(gamma, horizon, values.dtype)
-    returns, steps = np.empty(count), np.empty(count)
-    rows = max(1, 2**16 // max(horizon, 1))  # a piece and its temporaries stay in the cache
-    for start in range(0, count, rows):
-        at = slice(start, start + rows)
-        finite, valid = values[at], np.isfinite(values[at])
-        if np.count_nonzero(valid) < valid.size:
-            # Multiplying the bits by 0 also clears a NaN, far faster than `where`.
-            finite = (finite.view(f"i{values.itemsize}") * valid).view(values.dtype)
-            valid = valid if mask is None else valid & mask[at]
-        elif mask is not None:
-            valid = mask[at]
-        weights = valid.astype(values.dtype)
-        steps[at] = weights.dot(ones)
-        weights *= finite
-        returns[at] = weights.astype(np.float64, copy=False).dot(discounts)
-    returns[steps == 0] = math.nan
-    return returns, steps
-
-
-@lru_cache(maxsize=256)
-def _discounts(gamma: float, horizon: int, dtype: np.dtype) -> tuple[np.ndarray, np.ndarray]:
-    return gamma ** np.arange(float(horizon)), np.ones(horizon, dtype)
-
-
 def summarize(
-    returns: Any, steps: Any, initial: Any, final: Any, eps: float, min_initial_error: float
-) -> tuple[Any, ...]:
-    """The fields of a `RolloutSummary`, from widened tensors or NumPy arrays."""
-    valid = _is_error(initial) & _is_error(final)
-    if min_initial_error > 0:
-        too_small = (initial >= 0) & (initial < min_initial_error)
-        returns, valid = namespace(returns).where(too_small, math.nan, returns), valid & ~too_small
+    rewards: Tensor,
+    initial: Tensor,
+    final: Tensor,
+    mask: Tensor | None,
+    gamma: float,
+    eps: float,
+    min_initial_error: float,
+) -> RolloutSummary:
+    """The summary of checked arguments, in the precision of our arithmetic."""
+    returns, steps = sum_steps(rewards, mask, gamma)
+    initial, final = widen(initial), widen(final)
+    # The rewards of a solved scene are divided by the same tiny error as its gain.
+    solved = (initial >= 0) & ((initial <= eps) | (initial < min_initial_error))
+    valid = _is_error(initial) & _is_error(final) & ~solved
     gain = defined_where(valid, partial(_gain, eps=eps), initial, final)
     log_gain = defined_where(valid, partial(_log_gain, eps=eps), initial, final)
-    return returns, gain, log_gain, steps, valid
+    return RolloutSummary(returns.where(~solved, math.nan), gain, log_gain, steps, valid)
 
 
-def _improvement(before: Any, after: Any, root: Any, eps: float) -> Any:
+def summary_rows(
+    rewards: Shaped[Tensor, "batch steps"],
+    initial: Shaped[Tensor, "batch"],
+    final: Shaped[Tensor, "batch"],
+    mask: Bool[Tensor, "batch steps"] | None,
+    gamma: float,
+    eps: float,
+    min_initial_error: float,
+) -> Float64[Tensor, "5 batch"]:
+    """The fields of `summarize` as rows, from its NumPy twin where that can run."""
+    batch, options = (rewards, initial, final, mask), (gamma, eps, min_initial_error)
+    if gamma <= 1 and suits_numpy(*batch):
+        arrays = [on_host(x) for x in batch]
+        return torch.from_numpy(quietly(summarize_in_numpy, *arrays, *options))
+    return torch.stack([field.double() for field in summarize(*batch, *options)])
+
+
+def _improvement(before: Tensor, after: Tensor, root: Tensor, eps: float) -> Tensor:
     return (before - after) / (root + eps)
 
 
-def _gain(initial: Any, final: Any, eps: float) -> Any:
+def _gain(initial: Tensor, final: Tensor, eps: float) -> Tensor:
     return _improvement(initial, final, initial, eps)
 
 
-def _log_gain(initial: Any, final: Any, eps: float) -> Any:
-    log = namespace(initial).log
-    return log(initial + eps) - log(final + eps)
+def _log_gain(initial: Tensor, final: Tensor, eps: float) -> Tensor:
+    return (initial + eps).log() - (final + eps).log()
 
 
-def _is_error(error: Any) -> Any:
+def _is_error(error: Tensor) -> Tensor:
     return (error >= 0) & (error < math.inf)
 
 
-def _of_endpoints(formula: partial[Tensor], initial_error: object, final_error: object) -> Tensor:
+def _of_endpoints(
+    formula: Callable[..., Tensor], initial_error: object, final_error: object, eps: float
+) -> Tensor:
     initial = as_operand("initial_error", initial_error)
     final = as_operand("final_error", final_error)
     if initial.ndim and final.ndim and initial.shape != final.shape:
@@ -243,8 +240,8 @@ def _of_endpoints(formula: partial[Tensor], initial_error: object, final_error: 
     dtype = result_dtype(torch.result_type(initial, final))
     device = final.device if initial.is_cpu else initial.device
     initial, final = widen(move(initial, device)), widen(move(final, device))
-    gain: Tensor = defined_where(_is_error(initial) & _is_error(final), formula, initial, final)
-    return gain.to(dtype)
+    valid = _is_error(initial) & _is_error(final) & (initial > eps)
+    return defined_where(valid, partial(formula, eps=eps), initial, final).to(dtype)
 
 
 def _check_steps(rewards: object, valid_mask: object) -> tuple[Tensor, Tensor | None]:

@@ -3,10 +3,9 @@
 import time
 from abc import abstractmethod
 from collections import deque
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
-from functools import update_wrapper
-from typing import Any
+from typing import Any, ClassVar, cast
 
 import numpy as np
 import torch
@@ -15,8 +14,10 @@ from torch import Tensor
 from rri_metrics._inputs import TensorLike, as_operand, as_operand_or_array, named_items
 from rri_metrics._options import whole_number
 from rri_metrics._state import (
+    Batch,
+    CarryingMetric,
+    Content,
     Lane,
-    MergeableMetric,
     Moments,
     Snapshot,
     Tracked,
@@ -25,8 +26,8 @@ from rri_metrics._state import (
     eager,
     ignores_samples,
     key_name,
-    never_compiled_alone,
     synced,
+    with_lanes,
     writes,
 )
 from rri_metrics._typing import Self
@@ -37,7 +38,7 @@ from rri_metrics.metrics._progress import Progress
 _NUMBERS = (float, int, np.floating, np.integer)
 
 
-class BaseMetrics(MergeableMetric[Tracked]):
+class BaseMetrics(CarryingMetric[Tracked, Names]):
     """The abstract base of `AgentMetrics` and `MultiAgentMetrics`.
 
     Args:
@@ -54,13 +55,14 @@ class BaseMetrics(MergeableMetric[Tracked]):
 
     _kind = "agent"
     _agents: tuple[str, ...] = ()
+    _plain_log: ClassVar[object] = None  # the `log` that does no more than call `_log`
 
     def __init__(
         self, *, fitness_window: int = 100, nonscalar_window: int = 100_000, **metric_kwargs: Any
     ) -> None:
         fitness_window = whole_number("fitness_window", fitness_window, minimum=0)
         size = whole_number("nonscalar_window", nonscalar_window, minimum=0)
-        options: dict[str, Any] = {"fitness_window": fitness_window, "nonscalar_window": size}
+        options: dict[str, object] = {"fitness_window": fitness_window, "nonscalar_window": size}
         if self._agents:
             options["agent_ids"] = list(self._agents)
         empty = Tracked(Moments.empty(), Windows(size), Moments.empty())
@@ -106,11 +108,11 @@ class BaseMetrics(MergeableMetric[Tracked]):
         """Declare a histogram, which its first `log_histogram` also does."""
         self._register(name, HISTOGRAM)
 
-    def add_scores(self, scores: Iterable[Any]) -> None:
+    def add_scores(self, scores: Iterable[object]) -> None:
         """Extend `scores`."""
         self.scores.extend([_progress.own_copy("scores", x, self._agents) for x in scores])
 
-    def add_fitness(self, value: Any) -> None:
+    def add_fitness(self, value: object) -> None:
         """Append to `fitness`."""
         self.fitness.append(_progress.own_copy("fitness", value, self._agents))
 
@@ -149,7 +151,7 @@ class BaseMetrics(MergeableMetric[Tracked]):
     def compute(self) -> dict[str, Tensor]:
         """The mean of each scalar, and the `agent/...` values that have data, over all ranks."""
         state = self._state
-        return state.scalars.means(finite_only=False) | _progress.results(state.progress)
+        return state.scalars.means() | _progress.results(state.progress)
 
     @synced
     @ignores_samples
@@ -180,26 +182,22 @@ class BaseMetrics(MergeableMetric[Tracked]):
         equal = self.__eq__(other)
         return equal if equal is NotImplemented else not equal
 
-    __hash__ = MergeableMetric.__hash__
+    __hash__ = CarryingMetric.__hash__
 
     def _open(self, now: Snapshot) -> None:
         super()._open(now)
-        # A closure, because looking up attributes of a Module would double the cost of `log`.
-        if shortcut := self._log_shortcut():
-            vars(self)["log"] = update_wrapper(never_compiled_alone(shortcut), self.log)
-
-    def _log_shortcut(self) -> Callable[..., None] | None:
-        """`log` with a fast path for Python floats, unless a subclass has its own `log`."""
-        return None
+        if type(self).log is type(self)._plain_log:
+            vars(self)["log"] = with_lanes(self.log, self._lanes)
 
     @writes
-    def _log(self, key: AgentKey, value: Any) -> None:
-        on_host = type(value) is Tensor and value.is_cpu and value.ndim == 0
-        number = value.item() if on_host else value
+    def _log(self, key: AgentKey, value: object) -> None:
+        number = value
+        if type(value) is Tensor and value.is_cpu and value.ndim == 0:
+            number = value.item()
         if not isinstance(number, _NUMBERS):
             self._log_all([(key, value)])
             return
-        lanes, lane_key = self._store.lanes, key if self._agents else key[0]
+        lanes, lane_key = self._lanes, key if self._agents else key[0]
         lane = lanes.get(lane_key)
         if lane is None or not lane.took(float(number)):
             # A label apart, so that an accelerator's tensors under this key are copied together.
@@ -207,56 +205,49 @@ class BaseMetrics(MergeableMetric[Tracked]):
             self._add([lane])
             lanes[lane_key] = lane
 
-    def _log_all(self, values: Iterable[tuple[AgentKey, Any]]) -> None:
+    def _log_all(self, values: Iterable[tuple[AgentKey, object]]) -> None:
         checked = ((key, as_operand(key[0], value).flatten()) for key, value in values)
-        self._add([self._store.batch((key, SCALAR), [samples]) for key, samples in checked])
+        self._add([self._batch((key, SCALAR), [samples]) for key, samples in checked])
 
     @writes
-    def _log_histogram(self, key: AgentKey, values: Any) -> None:
+    def _log_histogram(self, key: AgentKey, values: object) -> None:
         samples = as_operand_or_array(key[0], values).reshape(-1)
         samples = samples if len(samples) else np.empty(0, int)  # no float has arrived
-        self._add([self._store.batch((key, HISTOGRAM), [samples])])
+        self._add([self._batch((key, HISTOGRAM), [samples])])
 
     @eager
     def _register(self, name: str, kind: str) -> None:
-        nothing = self._store.batch(((name, *self._agents[:1]), kind), [np.empty(0, int)])
-        self._store.advance(
-            lambda names, new: (names.plus(new, known_is_fine=False), [nothing]), [(name, kind)]
-        )
+        nothing = self._batch(((name, *self._agents[:1]), kind), [np.empty(0, int)])
+        self._advance(lambda names: (names.plus([(name, kind)], known_is_fine=False), [nothing]))
 
-    def _add(self, entries: list[Any]) -> None:
+    def _add(self, entries: Sequence[Batch | Lane]) -> None:
         """Queue entries whose labels start with a key and a kind, and register their names."""
-        wanted = [(entry.label[0][0], entry.label[1]) for entry in entries]
+        labels = cast(list[tuple[AgentKey, str]], [entry.label for entry in entries])
+        wanted = [(label[0][0], label[1]) for label in labels]
         # A number may be logged during a graph capture, where no stream may wait for another.
-        self._store.advance(
-            lambda names, new: (names.plus(new), entries), wanted, reads_tensors=False
-        )
+        self._advance(lambda names: (names.plus(wanted), entries), reads_tensors=False)
 
     def _names(self) -> Names:
         if self._shown is None and not self._is_synced:
-            own: Names = self._store.now.local
-            return own
+            return self._local
         return Names.of(self._state, self._agents)
-
-    def _own(self) -> Tracked:
-        """This rank's state also inside `sync_context`; within `compute`, what that sees."""
-        own: Tracked = self._store.read().held if self._is_synced else self._state
-        return own
 
     @eager
     def _get_mean(self, key: AgentKey) -> float:
-        scalars = self._own().scalars
+        scalars = self._own_state().scalars
         row = _position(key, scalars, "scalar metric")
-        return float(scalars[row : row + 1].mean(finite_only=False))
+        return float(scalars[row : row + 1].mean())
 
     @eager
     def _get_histogram(self, key: AgentKey) -> np.ndarray | None:
-        windows = self._own().windows
+        windows = self._own_state().windows
         _position(key, windows, "histogram")
         (chunks,) = windows.only(key).newest().chunks
         return chunks[0].cpu().numpy() if chunks else None
 
-    def _measure(self, label: tuple[Any, ...], samples: Tensor) -> Tracked:
+    def _measure(
+        self, label: tuple[AgentKey, str] | tuple[AgentKey, str, str], samples: Tensor
+    ) -> Tracked:
         key, empty = label[0], self._empty
         if label[1] == HISTOGRAM:
             return replace(empty, windows=Windows.of(empty.windows.size, key, samples))
@@ -276,35 +267,36 @@ class BaseMetrics(MergeableMetric[Tracked]):
         blank = Moments.empty(scalars, device), Windows.empty(size, windows)
         return Tracked(*blank, Moments.empty((), device))
 
-    def _cleared(self, now: Snapshot) -> tuple[Tracked, Names]:
-        return self._blank(now.local, now.home), now.local
+    def _after_reset(self, local: Names) -> tuple[Tracked, Names]:
+        return self._blank(local, self._home), local
 
     def _progress(self) -> Progress:
-        return Progress.read(self, self._agents)
+        counters = self.steps, self.steps_per_second
+        return Progress.read(*counters, self.scores, self.fitness, self._agents)
 
     def _reported(self, samples: bool = True) -> Tracked:
         progress = at(self._home, self._progress().moments(self._agents))
         return replace(super()._reported(samples), progress=progress)
 
-    def _saved_local(self, local: Names) -> Progress:
+    def _to_save(self, local: Names) -> Progress:
         return self._progress()
 
-    def _loaded_local(self, saved: Any, state: Tracked, source: str) -> Names:
+    def _loaded_local(self, saved: Sequence[object], state: Tracked, source: str) -> Names:
         return Names.of(state, self._agents)
 
-    def _local_after_merge(self, local: Names, state: Tracked) -> Names:
+    def _after_merge(self, local: Names, state: Tracked) -> Names:
         return Names.of(state, self._agents)
 
-    def _load(self, content: Mapping[str, Any], source: str) -> None:
+    def _load(self, content: Content, source: str) -> None:
         super()._load(content, source)
         steps, speed, scores, fitness = content["local"]
         fitness = deque(fitness, self._config["options"]["fitness_window"])
         vars(self).update(steps=steps, steps_per_second=speed, scores=scores, fitness=fitness)
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> Content:
         # A tensor that still has its graph can be neither copied nor sent to another process.
-        def detached(values: Iterable[Any]) -> list[Any]:
-            return [x.detach() if torch.is_tensor(x) else x for x in list(values)]
+        def detached(values: Iterable[object]) -> list[object]:
+            return [x.detach() if isinstance(x, Tensor) else x for x in list(values)]
 
         fitness = deque(detached(self.fitness), getattr(self.fitness, "maxlen", None))
         state = super().__getstate__() | {"scores": detached(self.scores), "fitness": fitness}

@@ -1,15 +1,12 @@
 """Training metrics of one agent and of many, with AgileRL's interface."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
-from torch import compiler
-from torch.compiler import is_dynamo_compiling
 
 from rri_metrics._inputs import TensorLike, named_items
 from rri_metrics._options import distinct_names
-from rri_metrics._state import LANE_FLOATS
 from rri_metrics.metrics._agent_base import BaseMetrics
 from rri_metrics.metrics._names import AgentKey
 
@@ -29,20 +26,7 @@ class AgentMetrics(BaseMetrics):
         """Add a number, or each element of a tensor on any device, without waiting for it."""
         self._log((name,), value)
 
-    def _log_shortcut(self) -> Callable[..., None] | None:
-        lanes, general = self._store.lanes, self.log
-
-        def log(name: str, value: TensorLike) -> None:
-            if type(value) is float and not (is_dynamo_compiling() or compiler._is_compiling_flag):
-                try:  # `Lane.took`, without the cost of calling it
-                    lane = lanes[name]
-                    if len(lane.values) < LANE_FLOATS:
-                        return lane.values.append(value)
-                except (KeyError, BufferError):
-                    pass
-            return general(name, value)
-
-        return log if type(self).log is AgentMetrics.log else None
+    _plain_log = log
 
     def update(self, values: Mapping[str, TensorLike]) -> None:
         """`log` each entry."""
@@ -96,22 +80,9 @@ class MultiAgentMetrics(BaseMetrics):
         """Add a number, or each element of a tensor, for the agent that must be given."""
         self._log(self._key(name, agent_id), value)
 
-    def _log_shortcut(self) -> Callable[..., None] | None:
-        lanes, general = self._store.lanes, self.log
+    _plain_log = log
 
-        def log(name: str, value: TensorLike, agent_id: str | None = None) -> None:
-            if type(value) is float and not (is_dynamo_compiling() or compiler._is_compiling_flag):
-                try:  # `Lane.took`, without the cost of calling it
-                    lane = lanes[name, agent_id]
-                    if len(lane.values) < LANE_FLOATS:
-                        return lane.values.append(value)
-                except (KeyError, BufferError):
-                    pass
-            return general(name, value, agent_id)
-
-        return log if type(self).log is MultiAgentMetrics.log else None
-
-    def update(self, values: Mapping[str, Any], agent_id: str | None = None) -> None:
+    def update(self, values: Mapping[str, object], agent_id: str | None = None) -> None:
         """`log` each entry of `{name: value}` for `agent_id`, or of `{agent: {name: value}}`."""
         by_agent = named_items("values", values) if agent_id is None else [(agent_id, values)]
         entries = []

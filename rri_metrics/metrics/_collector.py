@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -74,7 +74,7 @@ class CollectorMetrics(MergeableMetric[Collected]):
         options = {"counters": tuple(more), "nonscalar_window": size}
         super().__init__(empty, options, **metric_kwargs)
 
-    def update(self, telemetry: Mapping[str, Any]) -> None:
+    def update(self, telemetry: Mapping[str, object]) -> None:
         """Add the `telemetry` of one collected batch. Any field may be missing."""
         if not isinstance(telemetry, Mapping):
             raise ValueError(f"Expected `telemetry` to be a mapping, got {type(telemetry)}.")
@@ -84,7 +84,7 @@ class CollectorMetrics(MergeableMetric[Collected]):
         calls = {tuple(sampling): np.array([list(sampling.values())])} if sampling else {}
         self._stage_all((label, [x]) for label, x in (*calls.items(), *episodes.items()))
 
-    def _measure(self, label: Any, samples: Tensor) -> Collected:
+    def _measure(self, label: str | tuple[tuple[str, str], ...], samples: Tensor) -> Collected:
         if isinstance(label, tuple):
             return replace(self._empty, sampling=Moments.of(label, samples.T))
         windows = Windows.of(self.nonscalar_window, label, samples)
@@ -97,7 +97,8 @@ class CollectorMetrics(MergeableMetric[Collected]):
     def compute(self) -> dict[str, Tensor]:
         """The `sampling/...` values that any call had and the `episodes/...` ones."""
         sampling, episodes = self._state.sampling, self._episodes()
-        totals: dict[Any, Tensor] = dict(zip(sampling.keys, sampling.sums()[0], strict=True))
+        keys = cast(tuple[tuple[str, str], ...], sampling.keys)
+        totals = dict(zip(keys, sampling.sums()[0], strict=True))
         highest = sampling.columns.high + sampling.columns.nonfinite_total  # a NaN shows
         result = {}
         for ((name, role), total), high in zip(totals.items(), highest, strict=True):
@@ -112,7 +113,7 @@ class CollectorMetrics(MergeableMetric[Collected]):
                 continue
             result[f"sampling/{name}"] = value
         result["episodes/count"] = episodes.columns.size[0].long()
-        means = episodes.means(finite_only=False)
+        means = episodes.means()
         return result | {f"episodes/mean_{name}": mean for name, mean in means.items()}
 
     @synced
@@ -128,7 +129,9 @@ class CollectorMetrics(MergeableMetric[Collected]):
         return {f"episodes/{key_name(name)}": own for name, own in samples.items()}
 
 
-def _sampling(telemetry: Mapping[str, Any], summed: Iterable[str]) -> dict[tuple[str, str], float]:
+def _sampling(
+    telemetry: Mapping[str, object], summed: Iterable[str]
+) -> dict[tuple[str, str], float]:
     """What one call adds, by result and role."""
     roles = dict.fromkeys(summed, "sum") | {"max_depth": "max"}
     fields = {

@@ -9,7 +9,8 @@ from torch import Tensor
 from rri_metrics._inputs import TensorLike, as_mask, as_operand, wrong_shape
 from rri_metrics._options import choice, whole_number
 from rri_metrics._plotting import figure_and_axes, plain_text
-from rri_metrics._state import MergeableMetric, Moments, synced
+from rri_metrics._state import Content, MomentColumns, Moments, MomentsMetric, RowSamples, synced
+from rri_metrics._typing import Axes, Figure, PlotValue
 from rri_metrics.functional._curves import AREAS, hold_last
 
 
@@ -21,11 +22,12 @@ class Curve(NamedTuple):
     count: Int64[Tensor, "points"]  # type: ignore[assignment]
 
 
-class CurveMetrics(MergeableMetric[Moments]):
+class CurveMetrics(MomentsMetric):
     """The mean curve of rollouts. `compute()` gives its area `auc` and its last value `final`.
 
-    A rollout keeps its last value over masked and non-finite points, so that the curve does not
-    drift toward those that go on longest.
+    A rollout keeps its last value over masked and NaN points, so that the curve does not drift
+    toward those that go on longest. Before its first value it is absent: from those points, and
+    from an area that needs them. An infinite value shows.
 
     Args:
         horizon: The number of steps. A curve has one point more.
@@ -41,8 +43,10 @@ class CurveMetrics(MergeableMetric[Moments]):
     def __init__(self, horizon: int, *, auc: str = "mean", **metric_kwargs: Any) -> None:
         horizon = whole_number("horizon", horizon)
         auc = choice("auc", auc, AREAS)
-        empty = Moments.empty([*map(str, range(horizon)), "final", "auc"])
-        super().__init__(empty, {"horizon": horizon, "auc": auc}, **metric_kwargs)
+        self._keys = (*map(str, range(horizon)), "final", "auc")
+        super().__init__(
+            Moments.empty(self._keys), {"horizon": horizon, "auc": auc}, **metric_kwargs
+        )
 
     def update(self, values: TensorLike, valid_mask: TensorLike | None = None) -> None:
         """Add curves `[B, horizon + 1]`, or one `[horizon + 1]`. The mask has the same shape."""
@@ -51,36 +55,38 @@ class CurveMetrics(MergeableMetric[Moments]):
             raise wrong_shape("values", f"[B, {points}] or [{points}]", values)
         self._stage(values, as_mask(valid_mask, values.shape, "`values`"), single=values.ndim == 1)
 
-    def _measure(self, _: None, values: Tensor, mask: Tensor | None) -> Moments:
-        mask = torch.ones_like(values, dtype=torch.bool) if mask is None else mask
-        curves = hold_last(values.double(), mask)
-        samples = torch.cat([curves.T, AREAS[self.auc](curves)[None]])
-        return Moments.of(self._empty.keys, samples, mask.any(1))
+    def _samples(self, _: None, values: Tensor, mask: Tensor | None) -> list[RowSamples]:
+        curves, area = hold_last(values.double(), mask), AREAS[self.auc]
+        absent = curves.isnan()
+        samples = torch.cat([curves.T, area(curves)[None]])
+        exists = torch.cat([~absent.T, area(absent.double())[None] == 0])
+        return [RowSamples(self._keys, samples, exists)]
 
-    def compute(self) -> dict[str, Tensor]:
-        """`auc` and `final`, over all ranks."""
-        final, auc = self._state[-2:].means().values()
-        return {"auc": auc, "final": final}
+    def _in_results(self, state: Moments) -> Moments:
+        return state.only(["auc", "final"])
 
-    @synced
-    def describe(self) -> dict[str, dict[str, Tensor]]:
-        """The statistics behind `auc` and `final`, over all ranks."""
-        return dict(reversed(self._state[-2:].describe().items()))
+    def _upgraded(self, content: Content) -> Content:
+        """Version 1 counted absent values as not finite."""
+        columns = MomentColumns(*content["state"]["table"].unbind(1))
+        none = torch.zeros_like(columns.size)
+        table = torch.stack(columns._replace(nonfinite=none, nonfinite_total=none), 1)
+        return content | {"state": content["state"] | {"table": table}}
 
     @synced
     def curve(self) -> Curve:
         """A named tuple of the `mean`, its standard error `sem` and the `count` at each point."""
-        statistics = self._state[:-1].statistics()
-        return Curve(statistics["mean"], statistics["sem"], statistics["count"])
+        points = self._state[:-1]
+        statistics = points.statistics()
+        return Curve(points.mean().float(), statistics["sem"], statistics["count"])
 
     def plot(
         self,
-        val: Any = None,
-        ax: Any = None,
+        val: PlotValue | None = None,
+        ax: Axes | None = None,
         *,
         label: str | None = None,
         x: TensorLike | None = None,
-    ) -> tuple[Any, Any]:
+    ) -> tuple[Figure, Axes]:
         """Draw `curve()` with a band of one standard error, or the results of `compute()` in `val`.
 
         Args:

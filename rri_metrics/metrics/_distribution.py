@@ -8,10 +8,11 @@ import torch
 from jaxtyping import Float64, Int64
 from torch import Tensor
 
-from rri_metrics._inputs import TensorLike, flat_samples
+from rri_metrics._inputs import TensorLike, masked_samples
 from rri_metrics._options import non_negative
 from rri_metrics._plotting import figure_and_axes
 from rri_metrics._state import Counts, MergeableMetric, Moments, Sketch, synced
+from rri_metrics._typing import Axes, Figure, PlotValue
 from rri_metrics.functional._buckets import LogBuckets
 
 _FINEST = 1e-4  # 17 MB of counters
@@ -25,9 +26,10 @@ class Histogram(NamedTuple):
 
 
 class Distribution(MergeableMetric[Sketch]):
-    """Quantiles, mean and range of all finite values, in fixed memory and with an exact merge.
+    """Quantiles, mean and range of all values, in fixed memory and with an exact merge.
 
     `compute()` gives `p5`, `p50`, `p95` (one key per quantile), `mean`, `min`, `max` and `count`.
+    A value that is not finite shows in `mean`. The other keys are of the finite values.
 
     Args:
         quantiles: Each between 0 and 1.
@@ -63,7 +65,8 @@ class Distribution(MergeableMetric[Sketch]):
 
     def update(self, values: TensorLike, valid_mask: TensorLike | None = None) -> None:
         """Add values of any shape. `valid_mask` has that shape too."""
-        self._stage(*flat_samples("values", values, valid_mask))
+        samples, mask = masked_samples("values", values, valid_mask)
+        self._stage(samples.flatten(), mask if mask is None else mask.flatten())
 
     def _measure(self, _: None, values: Tensor, mask: Tensor | None) -> Sketch:
         present = values.isfinite() if mask is None else values.isfinite() & mask
@@ -82,7 +85,8 @@ class Distribution(MergeableMetric[Sketch]):
             estimate = self._buckets.centre(torch.searchsorted(below, rank, right=True)).float()
             estimate = estimate.clamp(low, high).where(rank > 0, low).where(rank < last, high)
             result[name] = estimate[0]
-        return result | {name: statistics[name] for name in ("mean", "min", "max", "count")}
+        finite = {name: statistics[name] for name in ("min", "max", "count")}
+        return result | moments.means() | finite
 
     @synced
     def describe(self) -> dict[str, dict[str, Tensor]]:
@@ -101,7 +105,7 @@ class Distribution(MergeableMetric[Sketch]):
         edges, _ = self._buckets.bounds(starts)
         return Histogram(edges if len(edges) else edges.new_zeros(1), counts[starts[:-1]])
 
-    def plot(self, val: Any = None, ax: Any = None) -> tuple[Any, Any]:
+    def plot(self, val: PlotValue | None = None, ax: Axes | None = None) -> tuple[Figure, Axes]:
         """Draw `histogram()` on a logarithmic axis, or the results of `compute()` in `val`.
 
         Returns:

@@ -1,10 +1,10 @@
 """Means over the episodes of a vector environment."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from enum import Enum
-from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -12,32 +12,39 @@ from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 
 from rri_metrics._host import on_host
-from rri_metrics._inputs import TensorLike, python_scalar
+from rri_metrics._inputs import TensorLike, as_flags
 from rri_metrics._options import whole_number
 from rri_metrics._state import (
-    MergeableMetric,
+    Counts,
+    EpisodeState,
     Moments,
     Recent,
-    Snapshot,
-    different,
     eager,
     key_name,
     synced,
+    writes,
 )
-from rri_metrics.functional._episodes import Running, advance, drop, extra_values
-from rri_metrics.functional._numerics import quietly, suits_numpy
-from rri_metrics.metrics._steps import StepFormat, on_device
+from rri_metrics.functional._episodes import advance, end
+from rri_metrics.functional._running import restart
+from rri_metrics.metrics._episode_base import CPU, EpisodeBase, on_device, placed_like
+from rri_metrics.metrics._groups import (
+    OVER_GROUPS,
+    group_keys,
+    group_label,
+    grouped_moments,
+    refuse_equal_names,
+    with_mean_over_groups,
+)
+from rri_metrics.metrics._steps import GivenExtras, StepFormat, arrays_in, map_steps
 
-_OVER_GROUPS = "mean_over_groups"
-_CPU = torch.device("cpu")
 
-
-class EpisodeMetrics(MergeableMetric[Any]):
+class EpisodeMetrics(EpisodeBase):
     """Means over the finished episodes of a vector environment.
 
     `compute()` gives `return`, `discounted_return`, `length`, `truncation_rate`, each extra, and
     the count `episodes`. An episode may span updates, `compute()` and `reset()`. Running episodes
-    are saved in checkpoints, and never merged or synced.
+    are saved in checkpoints, and never merged or synced. A return or an extra that is not finite
+    shows in its mean. Terminated and truncated together count as terminated.
 
     Args:
         num_envs: The environments of this rank. Ranks may differ.
@@ -48,14 +55,16 @@ class EpisodeMetrics(MergeableMetric[Any]):
         episodes_per_env: Count only each environment's first so many episodes after a `reset()`.
         agent_ids: Rewards then have a last axis of agents, and return keys end in `/<agent>`.
         extras: The names of more values per step, and how an episode reduces each: `"sum"`,
-            `"mean"`, `"last"`, `"max"`, `"min"` or `"any"`.
-        window: Keep only each rank's newest so many episodes, of each group.
+            `"mean"`, `"last"`, `"max"`, `"min"` or `"any"`, which reads flags and so takes NaN
+            as false. An episode without a value has a `"sum"` and an `"any"` of 0, and is left out
+            of the others. An extra is NaN until some step has had it.
+        window: Keep only each rank's fewest newest whole steps that hold so many episodes, for
+            each group. `merge_state` takes the other metric's steps as the newer ones.
         groups: One label per environment of this rank, such as its task. It adds `<group>/<key>`,
             and `mean_over_groups/<key>` over the groups that have a value. Ranks may differ.
         **metric_kwargs: The keywords of `torchmetrics.Metric`.
     """
 
-    _kind = "episodes"
     autoreset: str
     gamma: float
     episodes_per_env: int | None
@@ -77,35 +86,32 @@ class EpisodeMetrics(MergeableMetric[Any]):
         **metric_kwargs: Any,
     ) -> None:
         self._format = own = StepFormat(num_envs, autoreset, gamma, agent_ids, extras)
-        if episodes_per_env is not None:
-            episodes_per_env = whole_number("episodes_per_env", episodes_per_env)
-        options: dict[str, Any] = {
+        self._groups = None if groups is None else _group_labels(groups, own.envs)
+        options = {
             "autoreset": own.rules.autoreset,
             "gamma": own.rules.gamma,
-            "episodes_per_env": episodes_per_env,
+            "episodes_per_env": _optional_count("episodes_per_env", episodes_per_env),
             "agent_ids": own.agents,
+            "extras": dict(own.extras) or None,
+            "window": (window := _optional_count("window", window)),
         }
-        if own.extras:
-            options["extras"] = dict(own.extras)
         suffixes = [f"/{agent}" for agent in own.agents] if own.agents else [""]
         returns = [name + x for name in ("return", "discounted_return") for x in suffixes]
         self._keys = (*returns, "length", "truncation_rate", *own.extras)
 
-        self._groups = None if groups is None else _group_labels(groups, own.envs)
-        per_env = self._groups or (None,)
-        position = {label: index for index, label in enumerate(dict.fromkeys(per_env))}
-        self._labels, self._group_of = tuple(position), np.array([position[x] for x in per_env])
-        empty: Any = Moments.empty([*self._keys, *self._keys_of(self._labels)])
-        self._check_distinct(empty)
+        per_env: tuple[str | None, ...] = self._groups or (None,) * own.envs
+        sizes = dict(Counter(per_env))
+        position = {label: index for index, label in enumerate(sizes)}
+        self._labels, self._group_of = tuple(sizes), np.array([position[x] for x in per_env])
+        labels = list(dict.fromkeys(self._groups or ()))
+        self._check_names(labels)
+        empty = EpisodeState(
+            Moments.empty([] if window else [*self._keys, *group_keys(labels, self._keys)]),
+            Recent.empty(window or 0, sizes if window else {}, len(self._keys)),
+            Counts(torch.zeros(len(own.extras), dtype=torch.int64, device="cpu")),
+        )
         self._behind = [0]  # the environment that kept `finished` false the last time
-        self._window = 0 if window is None else whole_number("window", window)
-        if self._window:
-            options["window"] = self._window
-            empty = Recent.empty(self._window, self._labels, len(self._keys))
         super().__init__(empty, options, own.start(), **metric_kwargs)
-        # Checkpoints have these only if set, and a subclass may use the names for its own ends.
-        for name in {"extras", "window"}.difference(dir(self)):
-            setattr(self, name, None)
 
     @property
     def num_envs(self) -> int:
@@ -119,7 +125,7 @@ class EpisodeMetrics(MergeableMetric[Any]):
         truncated: TensorLike,
         *,
         valid_mask: TensorLike | None = None,
-        extras: Mapping[str, Any] | None = None,
+        extras: GivenExtras | None = None,
     ) -> None:
         """Take one step of N environments, or a time-first block of T steps.
 
@@ -130,92 +136,98 @@ class EpisodeMetrics(MergeableMetric[Any]):
             valid_mask: The shape of `rewards`. A masked reward adds nothing; time goes on.
             extras: For each extra, values in the shape of `terminated`, or `(values, valid_mask)`.
         """
-        own, store = self._format, self._store
-        plain = own.is_plain(rewards, terminated, truncated, valid_mask, extras)
-        if plain and store.now.home == _CPU:
-            store.advance(self._advanced, ((rewards, terminated, truncated, None), None))
-        else:
-            steps = own.checked(rewards, terminated, truncated, valid_mask, extras)
-            store.advance(self._advanced, self._placed(steps))
+        steps, in_numpy = self._format.checked(rewards, terminated, truncated, valid_mask, extras)
+        if not in_numpy or self._home != CPU:
+            steps = map_steps(self._placing(arrays_in(steps)), steps)
+        self._follow(advance, steps[0], steps)
 
-    def _advanced(
-        self, running: Running, placed: tuple[Sequence[Any], torch.device | None]
-    ) -> tuple[Running, Sequence[Any]]:
-        steps, device = placed
-        if device is not None or type(running.number) is not np.ndarray:
-            running = _placed_like(running, device)
-        running, ends = advance(running, self._format.rules, steps)
-        if ends is None or not len(ends[0]):
-            return running, ()
-        if device is None:
-            return running, [self._store.owned(len(ends[0]), ends)]
-        return running, [self._store.batch(None, ends)]
+    @writes
+    def end_episodes(
+        self,
+        terminated: TensorLike,
+        truncated: TensorLike,
+        *,
+        returns: TensorLike | None = None,
+        lengths: TensorLike | None = None,
+    ) -> None:
+        """End running episodes without a step, for an end that shows only after the last one.
 
-    def _placed(self, arrays: list[Any]) -> tuple[list[Any], torch.device | None]:
-        """As tensors on one device, or as NumPy arrays with None for the device."""
-        store = self._store
-        tensors = [x for x in arrays if x is not None and type(x) is not np.ndarray]
-        device = store.now.home
-        if not tensors and device == _CPU:
-            return arrays, None
-        # An accelerator's steps stay there even if the metric is on the CPU, so that none waits.
-        device = next((x.device for x in tensors if not x.is_cpu and not x.is_mps), device)
-        store.admit([device, *(x.device for x in tensors)])
-        if store.gradients and not suits_numpy(*tensors):
-            return [on_device(x, device) for x in arrays], device
-        if device == _CPU:
-            return [on_host(x) for x in arrays], None
-        return [x if x is None else on_device(x, device).detach() for x in arrays], device
+        Nothing happens where an episode has no step yet. A call is one step of the `window`.
 
-    def _measure(self, _: None, env: Tensor, number: Tensor, *ends: Tensor) -> Any:
-        returns, discounted, length, terminated, *more = ends
+        Args:
+            terminated: `[N]`.
+            truncated: Likewise, or a single `False`.
+            returns: With `lengths`, what a monitor reported, each `[N]`. Where its length is
+                positive, it takes the place of our sums. Unless gamma is 1, the discounted return
+                is then NaN if the rewards that we saw do not add up to the reported return.
+            lengths: Integers.
+        """
+        own = self._format
+        if (returns is None) != (lengths is None) or (returns is not None and own.agents):
+            raise ValueError("Expected `returns` and `lengths` together, and without `agent_ids`.")
+        flags = as_flags(own.per_env("terminated", terminated))
+        given = [flags, own.truncations(truncated, flags)]
+        if returns is not None:
+            given += [own.per_env("returns", returns), own.per_env("lengths", lengths)]
+            if "int" not in str(given[3].dtype):
+                raise ValueError(f"Expected `lengths` to be integers, got {given[3].dtype}.")
+        placed = list(map(self._placing(given), given))
+        self._follow(end, placed[0], placed[0], placed[1], tuple(placed[2:]) or None)
+
+    @eager
+    def restart(self, mask: TensorLike | None = None, *, mid_episode: bool = False) -> None:
+        """Drop the running episodes and pending skips, where `mask` (`[N]`) is true or everywhere.
+
+        Call it when you reset environments yourself, or resume with fresh ones.
+
+        Args:
+            mask: The environments to restart.
+            mid_episode: They are in the middle of an episode, or their first clocks are random.
+                That episode is left out, and does not count toward `episodes_per_env`.
+        """
+        where, rules = self._format.env_mask(mask), self._format.rules
+        where = self._placing([where])(where)
+        self._change_local(lambda own: restart(placed_like(own, where), rules, where, mid_episode))
+
+    def _measure(self, _: None, *columns: Tensor) -> EpisodeState:
+        env, number, returns, discounted, length, terminated, step, *blocks = columns
         counted = length > 0
         if self.episodes_per_env is not None:
             counted = counted & (number < self.episodes_per_env)
-        extras = extra_values(self._format.rules, more)
-        columns = [returns, discounted, length, ~terminated, *(values for values, _ in extras)]
-        samples = torch.column_stack([column.double() for column in columns])
-        always = counted[:, None].expand(-1, len(self._keys) - len(extras))
-        valid = torch.column_stack([always, *(counted & exists for _, exists in extras)])
-        group = (
-            on_device(self._group_of, env.device)[env] if self._groups else torch.zeros_like(env)
+        extras = self._format.rules.extras.results(blocks)
+        values = [returns, discounted, length, ~terminated, *(own for own, _ in extras)]
+        samples = torch.vstack([cast(Tensor, x).t().double() for x in values])
+        exists = [None] * (len(samples) - len(extras)) + [own for _, own in extras]
+        valid = torch.stack([counted if x is None else counted & cast(Tensor, x) for x in exists])
+        group = on_device(self._group_of, env.device)[env]
+        empty = self._empty
+        if self.window:
+            rows = replace(empty.recent, samples=samples.T, valid=valid.T, group=group, step=step)
+            return replace(empty, recent=rows)
+        return replace(
+            empty, totals=grouped_moments(self._keys, samples, valid, self._labels, group)
         )
-        rows = Recent(self._window, self._labels, samples, valid, group)
-        return rows if self._window else self._moments_of(rows)
-
-    def _moments_of(self, rows: Recent) -> Moments:
-        """The keys over all episodes, and then those of each group."""
-        samples, valid = rows.samples.T, rows.valid.T
-        overall = Moments.of(self._keys, samples, valid)
-        if rows.keys == (None,):
-            return overall
-        keys = [(label, key) for label in rows.keys for key in self._keys]
-        each = Moments.of(keys, samples, valid, rows.group)
-        if None in rows.keys:  # a rank without groups
-            at = rows.keys.index(None) * len(self._keys)
-            return overall.merge(each[:at], each[at + len(self._keys) :])
-        return overall.merge(each)
-
-    def _keys_of(self, labels: Iterable[str | None]) -> list[tuple[str, str]]:
-        return [(label, key) for label in labels if label is not None for key in self._keys]
 
     def _moments(self) -> Moments:
-        """With the moments of the groups' means at the end."""
-        moments: Moments = self._moments_of(self._state) if self._window else self._state
-        each = moments[len(self._keys) :]
-        if not each.keys:
-            return moments
-        self._check_distinct(moments)
-        totals, sizes = (x.view(-1, len(self._keys)).T for x in each.sums(finite_only=True))
-        keys = self._keys_of([_OVER_GROUPS])
-        return moments.merge(Moments.of(keys, totals / sizes.clamp(min=1), sizes > 0))
+        """The keys over all episodes, those of each group, and those over the groups' means."""
+        state = self._state
+        moments, rows = state.totals, state.recent
+        if self.window:
+            moments = grouped_moments(
+                self._keys, rows.samples.T, rows.valid.T, rows.keys, rows.group
+            )
+        self._check_names([key[0] for key in moments.keys[:: len(self._keys)][1:]])
+        if self._format.extras:  # one that no step has had has no samples, where episodes gave 0
+            had = torch.nn.functional.pad(state.had.values, (len(self._keys), 0), value=1)
+            keep = had[-len(self._keys) :].repeat(len(moments.keys) // len(self._keys)) > 0
+            moments = moments.where(keep)
+        return with_mean_over_groups(moments)
 
-    def _check_distinct(self, moments: Moments) -> None:
-        labels = {key[0] for key in moments.keys[len(self._keys) :]}
-        more = [*self._keys_of([_OVER_GROUPS]), *((x, "episodes") for x in labels)]
-        ((name, count),) = Counter(map(key_name, (*moments.keys, *more))).most_common(1)
-        if labels and count > 1:
-            raise ValueError(f"Expected `groups` that give distinct keys, got {name!r} twice.")
+    def _check_names(self, labels: list[str]) -> None:
+        if labels:
+            keys = (*self._keys, "episodes")
+            over = group_keys([OVER_GROUPS], self._keys)
+            refuse_equal_names([*keys, *group_keys(labels, keys), *over])
 
     def compute(self) -> dict[str, Tensor]:
         """The means and the number of episodes, over all ranks."""
@@ -225,7 +237,7 @@ class EpisodeMetrics(MergeableMetric[Any]):
         for first in range(0, len(means), width):
             result.update(means[first : first + width])
             label = moments.keys[first][:1] if first else ()
-            if label != (_OVER_GROUPS,):
+            if label != (OVER_GROUPS,):
                 result[key_name((*label, "episodes"))] = sizes[first + length]
         return result
 
@@ -243,77 +255,35 @@ class EpisodeMetrics(MergeableMetric[Any]):
         """
         quota = self.episodes_per_env
         if quota is not None and not is_dynamo_compiling():
-            number = self._store.now.local.number
+            number = self._local.number
             if type(number) is np.ndarray and number.item(self._behind[0]) < quota:
                 return False
         return (quota is not None or self.autoreset == "never") and self._none_goes_on()
 
     @eager
     def _none_goes_on(self) -> bool:
-        running, quota = self._store.now.local, self.episodes_per_env
+        running, quota = self._local, self.episodes_per_env
         if type(running.number) is not np.ndarray:
-            running = self._store.read().local  # in the order of CUDA's streams
+            running = self._readable_local()
         going_on = on_host(~running.skipping if quota is None else running.number < quota)
         self._behind[0] = first = int(going_on.argmax())
         return not going_on[first]
-
-    @eager
-    def restart(self, mask: TensorLike | None = None) -> None:
-        """Drop the running episodes and pending skips, where `mask` (`[N]`) is true or everywhere.
-
-        Call it when you reset environments yourself, or resume with fresh ones.
-        """
-        (where,), device = self._placed([self._format.env_mask(mask)])
-        rules = self._format.rules
-        self._store.replace_local(lambda running: drop(_placed_like(running, device), where, rules))
 
     def reset(self) -> None:
         """Forget the finished episodes and renew the quota. Running episodes go on."""
         super().reset()
 
-    def _cleared(self, now: Snapshot) -> tuple[Any, Running]:
-        return now.empty, now.local._replace(number=now.local.number * 0)
 
-    def _saved_local(self, local: Running) -> list[Any]:
-        own = local.mapped(partial(on_device, device=self._home))
-        returns = (x.reshape(self.num_envs, -1) for x in (own.returns, own.discounted))
-        saved = [*returns, own.length, own.skipping, own.number]
-        return [*saved, own.extras, self._groups] if own.extras or self._groups else saved
-
-    def _loaded_local(self, saved: Any, state: Any, source: str) -> Running:
-        returns, discounted, length, skipping, number = map(_own_array, saved[:5])
-        extras, groups = saved[5:] or ((), None)
-        if len(length) != self.num_envs:
-            raise different("num_envs", self.num_envs, len(length), source)
-        if groups != self._groups:
-            raise different("groups", self._groups, groups, source)
-        like = self._format.start()
-        discount = quietly(np.power, self.gamma, length).reshape(like.discount.shape)
-        sums = (x.reshape(like.returns.shape) for x in (returns, discounted))
-        return Running._make(
-            [*sums, discount, length, skipping, number, (*map(_own_array, extras),)]
-        )
+def _optional_count(name: str, value: object) -> int | None:
+    return None if value is None else whole_number(name, value)
 
 
-def _placed_like(running: Running, device: torch.device | None) -> Running:
-    if device is None:
-        return running if type(running.number) is np.ndarray else running.mapped(on_host)
-    running = running.mapped(partial(on_device, device=device))
-    if torch.is_inference_mode_enabled():
-        return running
-    return running.mapped(lambda x: x.clone() if x.is_inference() else x)  # autograd may save them
-
-
-def _own_array(saved: Tensor) -> Any:
-    return on_host(saved).copy()
-
-
-def _group_labels(groups: Any, envs: int) -> tuple[str, ...]:
+def _group_labels(groups: Iterable[object], envs: int) -> tuple[str, ...]:
     many = isinstance(groups, Iterable) and not isinstance(groups, str | Mapping | set | frozenset)
-    labels = [python_scalar(label) for label in groups] if many else []
-    if len(labels) != envs or not all(isinstance(label, str | int) for label in labels):
+    labels = [group_label(label) for label in groups] if many else []
+    if len(labels) != envs or None in labels:
         raise ValueError(
             f"Expected `groups` to be {envs} strings or integers, one per environment, got "
             f"{groups!r:.80}."
         )
-    return tuple(str.__str__(x) if isinstance(x, str) else str(x) for x in labels)
+    return tuple(map(str, labels))

@@ -1,7 +1,7 @@
 """The names that an agent's metrics know. Each is a scalar or a histogram, and owns its keys."""
 
 from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from rri_metrics._state import Tracked, key_name
 from rri_metrics._typing import Self
@@ -68,5 +68,5 @@ class Names(NamedTuple):
         return None
 
 
-def names_in(keys: Iterable[Any]) -> list[str]:
+def names_in(keys: Iterable[Sequence[str]]) -> list[str]:
     return list(dict.fromkeys(key[0] for key in keys))

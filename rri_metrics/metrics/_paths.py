@@ -4,16 +4,16 @@ from typing import Any
 
 from torch import Tensor
 
-from rri_metrics._inputs import TensorLike, as_mask, as_operand, widen, wrong_shape
-from rri_metrics.functional._paths import moves
+from rri_metrics._inputs import TensorLike, widen
+from rri_metrics.functional._paths import check_paths, moves
 from rri_metrics.metrics._samples import SampleMetrics
 
 
 class PathMetrics(SampleMetrics):
     """The mean `path_length` and `longest_move` of camera paths.
 
-    A path goes straight from each valid position to the next valid one. A position that is not
-    finite is absent, and so is a path without any valid position.
+    A path goes straight from each valid position to the next valid one. A position that holds a
+    NaN is absent, and so is a path without any valid position.
 
     Args:
         **metric_kwargs: The keywords of `torchmetrics.Metric`.
@@ -34,12 +34,6 @@ class PathMetrics(SampleMetrics):
         self, positions: TensorLike, valid_mask: TensorLike | None = None
     ) -> dict[str, tuple[Tensor, Tensor]]:
         """For each key, its value for each path and whether that exists."""
-        points = widen(as_operand("positions", positions))
-        if points.ndim not in (2, 3) or points.shape[-1] != 3 or points.shape[-2] == 0:
-            raise wrong_shape("positions", "[B, H + 1, 3] or [H + 1, 3]", points)
-        mask = as_mask(valid_mask, points.shape[:-1], "`positions` without its last axis")
-        valid = points.isfinite().all(-1) if mask is None else points.isfinite().all(-1) & mask
-        if points.ndim == 2:
-            points, valid = points[None], valid[None]
-        each, exists = moves(points, valid), valid.any(1)
-        return {"path_length": (each.sum(1), exists), "longest_move": (each.amax(1), exists)}
+        points, valid = check_paths(positions, valid_mask)
+        each, exists = moves(widen(points), valid), valid.any(-1)
+        return {"path_length": (each.sum(-1), exists), "longest_move": (each.amax(-1), exists)}

@@ -2,8 +2,9 @@
 
 import copy
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple, SupportsFloat, SupportsInt
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.utils._pytree import tree_map
@@ -14,6 +15,7 @@ from rri_metrics._typing import Self
 
 _TOTALS = ("agent/steps", "agent/steps_per_second")
 _MEANS = ("agent/score", "agent/fitness")
+_NUMBERS = (float, int, np.floating, np.integer, np.bool_)
 
 
 class Progress(NamedTuple):
@@ -21,17 +23,20 @@ class Progress(NamedTuple):
 
     steps: int
     steps_per_second: float
-    scores: list[Any]
-    fitness: list[Any]
+    scores: list[float | list[float]]
+    fitness: list[float | list[float]]
 
     @classmethod
-    def read(cls, metrics: Any, agents: Sequence[str]) -> Self:
-        return cls(
-            int(metrics.steps),
-            float(metrics.steps_per_second),
-            _plain_rows("scores", metrics.scores, agents),
-            _plain_rows("fitness", metrics.fitness, agents),
-        )
+    def read(
+        cls,
+        steps: SupportsInt,
+        speed: SupportsFloat,
+        scores: Iterable[object],
+        fitness: Iterable[object],
+        agents: Sequence[str],
+    ) -> Self:
+        rows = _plain_rows("scores", scores, agents), _plain_rows("fitness", fitness, agents)
+        return cls(int(steps), float(speed), *rows)
 
     def moments(self, agents: Sequence[str]) -> Moments:
         """What this rank adds to the `agent/...` results. Only what has data gets a key."""
@@ -50,7 +55,7 @@ class Progress(NamedTuple):
 
 
 def results(progress: Moments) -> dict[str, Tensor]:
-    result, totals = progress.means(finite_only=False), progress.by_name(progress.sums()[0])
+    result, totals = progress.means(), progress.by_name(progress.sums()[0])
     for key, dtype in zip(_TOTALS, (torch.int64, torch.float32), strict=True):
         if key in result:
             result[key] = totals[key].to(dtype)
@@ -65,28 +70,37 @@ def is_reserved(key: str) -> bool:
     return key in _TOTALS or any(f"{key}/".startswith(f"{mean}/") for mean in _MEANS)
 
 
-def own_copy(name: str, value: Any, agents: Sequence[str]) -> Any:
+def own_copy(name: str, value: object, agents: Sequence[str]) -> object:
     """A checked score or fitness in the caller's type, safe from their next write to it."""
-    if isinstance(value, float):
+    if isinstance(value, _NUMBERS):
         return value
     if _as_row(name, value, agents).is_meta:
         raise ValueError(f'Expected `{name}` to hold values, got a tensor on "meta".')
 
-    def copy_of(leaf: Any) -> Any:
+    def copy_of(leaf: object) -> object:
         is_tensor = isinstance(leaf, Tensor)
         return as_tensor(name, leaf).detach().clone() if is_tensor else copy.copy(leaf)
 
     return tree_map(copy_of, value)
 
 
-def _plain_rows(name: str, values: Iterable[Any], agents: Sequence[str]) -> list[Any]:
-    return [
-        x if type(x) is float else _as_row(name, x, agents).cpu().double().tolist()
-        for x in list(values)  # a copy, since another thread may append
-    ]
+def _plain_rows(
+    name: str, values: Iterable[object], agents: Sequence[str]
+) -> list[float | list[float]]:
+    def plain(value: object) -> float | list[float]:
+        if isinstance(value, _NUMBERS):
+            return float(value)
+        if type(value) is Tensor and value.ndim == 0 and not value.is_complex():
+            return float(value.item())
+        return _as_row(name, value, agents).cpu().double().tolist()
+
+    own = list(values)  # a copy, since another thread may append
+    if all(issubclass(kind, _NUMBERS) for kind in set(map(type, own))):
+        return list(map(float, own))  # type: ignore[arg-type]
+    return list(map(plain, own))
 
 
-def _as_row(name: str, value: Any, agents: Sequence[str]) -> Tensor:
+def _as_row(name: str, value: object, agents: Sequence[str]) -> Tensor:
     if isinstance(value, Mapping) and agents and set(value.keys()) == set(agents):
         value = [value[agent] for agent in agents]
     row = as_tensor(name, value)

@@ -1,15 +1,14 @@
 """How good a view scorer's choices are."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from typing import Any
 
-import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
 from rri_metrics._inputs import TensorLike, as_mask, as_operand, wrong_shape
 from rri_metrics._options import whole_number
-from rri_metrics._state import Moments, MomentsMetric
+from rri_metrics._state import Content, Moments, MomentsMetric, RowSamples
 from rri_metrics.functional._ranking import judge_ranking
 
 _NAN_RATE = "nan_score_rate"
@@ -20,8 +19,8 @@ class CandidateRankingMetrics(MomentsMetric):
 
     `compute()` gives means over decisions: `top<k>_hit` (a best candidate is among the k highest
     scores), `regret` (best gain minus chosen gain), `spearman` and `valid_candidates`. Tied scores
-    count by their expectation under a random order. `describe()` also has `nan_score_rate`, the
-    share of the valid candidates whose score is NaN.
+    count by their expectation under a random order. `nan_score_rate` is the share of the valid
+    candidates whose score is NaN.
 
     Args:
         top_k: The k of each hit rate.
@@ -34,15 +33,15 @@ class CandidateRankingMetrics(MomentsMetric):
     def __init__(self, *, top_k: int | Iterable[int] = (1, 3), **metric_kwargs: Any) -> None:
         given = top_k if isinstance(top_k, Iterable) else [top_k]
         top_k = tuple(sorted({whole_number("top_k", k) for k in given}))
-        keys = [*(f"top{k}_hit" for k in top_k), "regret", "spearman", "valid_candidates"]
-        super().__init__(Moments.empty([*keys, _NAN_RATE]), {"top_k": top_k}, **metric_kwargs)
+        self._keys = (*(f"top{k}_hit" for k in top_k), "regret", "spearman", "valid_candidates")
+        super().__init__(Moments.empty([*self._keys, _NAN_RATE]), {"top_k": top_k}, **metric_kwargs)
 
     def update(
         self, scores: TensorLike, gains: TensorLike, valid_mask: TensorLike | None = None
     ) -> None:
         """Add B decisions among K candidates: all arguments `[B, K]`, or `[K]` for one decision.
 
-        A candidate without a finite gain is absent. A non-finite score ranks last.
+        A candidate whose gain is NaN is absent. A score that is not finite ranks last.
         """
         scores, gains = as_operand("scores", scores), as_operand("gains", gains)
         if scores.ndim not in (1, 2):
@@ -52,19 +51,18 @@ class CandidateRankingMetrics(MomentsMetric):
         mask = as_mask(valid_mask, scores.shape, "`scores`")
         self._stage(scores, gains, mask, single=scores.ndim == 1)
 
-    def _measure(self, _: None, scores: Tensor, gains: Tensor, mask: Tensor | None) -> Moments:
-        valid = torch.ones_like(gains, dtype=torch.bool) if mask is None else mask
+    def _samples(
+        self, _: None, scores: Tensor, gains: Tensor, mask: Tensor | None
+    ) -> list[RowSamples]:
+        valid = ~gains.isnan() if mask is None else ~gains.isnan() & mask
         if gains.shape[1] == 0:  # an absent candidate changes nothing, and gives `max` an element
             scores, gains, valid = (pad(x, (0, 1)) for x in (scores, gains, valid))
         judged = judge_ranking(scores.double(), gains.double(), valid, self.top_k)
-        candidates = (valid & gains.isfinite()).flatten()
-        nan_rate = Moments.of([_NAN_RATE], scores.isnan().reshape(1, -1), candidates)
-        return Moments.of(self._empty.keys[:-1], *judged).merge(nan_rate)
+        return [
+            RowSamples(self._keys, *judged),
+            RowSamples((_NAN_RATE,), scores.isnan()[None], valid),
+        ]
 
-    def compute(self) -> dict[str, Tensor]:
-        """The means, over all ranks."""
-        return {key: mean for key, mean in self._state.means().items() if key != _NAN_RATE}
-
-    def _state_in(self, content: Mapping[str, Any], source: str) -> Moments:
+    def _state_in(self, content: Content, source: str) -> Moments:
         """A checkpoint may lack `nan_score_rate`."""
         return Moments.empty(self._empty.keys).merge(super()._state_in(content, source))

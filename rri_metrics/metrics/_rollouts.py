@@ -2,29 +2,20 @@
 
 from typing import Any
 
-import torch
 from jaxtyping import Float32
 from torch import Tensor
 
-from rri_metrics._host import on_host
 from rri_metrics._inputs import TensorLike
 from rri_metrics._options import non_negative
-from rri_metrics._state import Moments, MomentsMetric
-from rri_metrics.functional._numerics import quietly, suits_numpy
-from rri_metrics.functional._rollouts import (
-    DEFAULT_RRI_EPSILON,
-    check_rollouts,
-    sum_steps,
-    sum_steps_in_numpy,
-    summarize,
-)
+from rri_metrics._state import Moments, MomentsMetric, RowSamples
+from rri_metrics.functional._rollouts import DEFAULT_RRI_EPSILON, check_rollouts, summary_rows
 
 _KEYS = ("return_h", "endpoint_gain", "endpoint_log_gain", "valid_steps", "valid_endpoint_rate")
-_LARGE = 2**15  # steps from which summing a batch at once beats copying it
-_MANY_ROWS = 2**11  # from which torch's faster logarithm outweighs its slower calls
 
 
 def _reading(key: str, column: str, doc: str) -> Any:
+    """An attribute with one number of the state."""
+
     def read(self: "SelectedRolloutMetrics") -> Float32[Tensor, ""]:
         values: Tensor = getattr(self._state.columns, column)
         return values[_KEYS.index(key)].float()
@@ -37,11 +28,13 @@ class SelectedRolloutMetrics(MomentsMetric):
 
     `compute()` gives `return_h`, `endpoint_gain` and `endpoint_log_gain`, each over the
     trajectories where it is finite, and `valid_steps` and `valid_endpoint_rate` over all of them.
+    `describe()` counts those without a value as `nonfinite`.
 
     Args:
         gamma: The discount of the return.
-        eps: Added to the errors in both gains.
-        min_initial_error: A trajectory with $0 \le d_0 <$ this has no return and no gains.
+        eps: Added to the errors in both gains. A trajectory with $0 \le d_0 \le$ this starts
+            solved: it has no return and no gains, and its endpoints are not valid.
+        min_initial_error: Likewise for $0 \le d_0 <$ this.
         **metric_kwargs: The keywords of `torchmetrics.Metric`.
 
     Example:
@@ -52,6 +45,7 @@ class SelectedRolloutMetrics(MomentsMetric):
     """
 
     _kind = "selected_rollouts"
+    _finite_only = True
     gamma: float
     eps: float
     min_initial_error: float
@@ -93,45 +87,11 @@ class SelectedRolloutMetrics(MomentsMetric):
             final_error: $d_H$, likewise.
             valid_mask: The shape of `rewards`; nonzero is valid.
         """
-        if self._store.add_if_familiar(rewards, valid_mask, initial_error, final_error):
-            return
-        rewards, initial, final, mask = check_rollouts(
-            rewards, initial_error, final_error, valid_mask
-        )
-        if rewards.numel() >= _LARGE and rewards.ndim == 2 and rewards.device == self._home:
-            self._store.admit([rewards.device])
-            sums = self._summed(rewards if self._store.gradients else rewards.detach(), mask)
-            self._stage(*sums, initial, final, label="summed")
-        else:
-            self._stage(rewards, mask, initial, final, single=rewards.ndim == 1)
+        batch = check_rollouts(rewards, initial_error, final_error, valid_mask)
+        self._stage(*batch, single=batch[0].ndim == 1)
 
-    def _quick_forward(self, /, *args: Any, **kwargs: Any) -> dict[str, Tensor] | None:
-        """Without gradients, ranks or a subclass's code, a batch needs no trial."""
-        if type(self) is not SelectedRolloutMetrics or self.dist_sync_on_step:
-            return None
-        rewards, initial, final, mask = check_rollouts(*args, **kwargs)
-        batch = rewards, mask, initial, final
-        if rewards.ndim != 2 or self._home.type != "cpu" or not suits_numpy(*batch):
-            return None
-        self._store.admit(())
-        moments = self._measure(None, *batch)
-        means = moments.means()
-        self._store.add(moments)
-        self.__dict__["_update_count"] += 1
-        return means
-
-    def _summed(self, rewards: Tensor, mask: Tensor | None) -> tuple[Any, Any]:
-        if self.gamma > 1 or not suits_numpy(rewards, mask):
-            return sum_steps(rewards, mask, self.gamma)
-        return quietly(sum_steps_in_numpy, on_host(rewards), on_host(mask), self.gamma)
-
-    def _measure(self, label: str | None, /, *batch: Any) -> Moments:
-        columns = (*(batch[:2] if label == "summed" else self._summed(*batch[:2])), *batch[2:])
-        options = self.eps, self.min_initial_error
-        if len(columns[0]) > _MANY_ROWS or not suits_numpy(*columns):
-            returns, steps, initial, final = (
-                torch.as_tensor(x, device=self._home).double() for x in columns
-            )
-            return Moments.of(_KEYS, summarize(returns, steps, initial, final, *options))
-        returns, steps, initial, final = (on_host(x).astype(float, copy=False) for x in columns)
-        return Moments.of(_KEYS, quietly(summarize, returns, steps, initial, final, *options))
+    def _samples(
+        self, _: None, rewards: Tensor, initial: Tensor, final: Tensor, mask: Tensor | None
+    ) -> list[RowSamples]:
+        options = self.gamma, self.eps, self.min_initial_error
+        return [RowSamples(_KEYS, summary_rows(rewards, initial, final, mask, *options))]

@@ -8,15 +8,13 @@ from collections.abc import Callable, Iterable, Mapping
 from contextlib import ExitStack
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
-from rri_metrics._inputs import as_operand, flat_samples, move, python_scalar
+from rri_metrics._inputs import masked_samples, move, python_scalar
 from rri_metrics._options import distinct_names
-from rri_metrics._state import Moments, MomentsMetric, different
-
-_NUMBERS = (int, float, np.number, np.bool_)
+from rri_metrics._state import Content, Moments, MomentsMetric, different
+from rri_metrics.metrics._arguments import Arguments
 
 
 class SampleMetrics(MomentsMetric):
@@ -42,7 +40,7 @@ class SampleMetrics(MomentsMetric):
         self,
         keys: Iterable[str],
         *,
-        options: Mapping[str, Any] | None = None,
+        options: Mapping[str, object] | None = None,
         kind: str | None = None,
         **metric_kwargs: Any,
     ) -> None:
@@ -50,60 +48,58 @@ class SampleMetrics(MomentsMetric):
             raise ValueError(f"Expected `kind` to be a string, got {kind!r}.")
         self._kind = type(self).__name__ if kind is None else kind
         checked = {name: _option(name, value) for name, value in (options or {}).items()}
-        super().__init__(Moments.empty(distinct_names("keys", keys)), checked, **metric_kwargs)
+        self._sample_keys = distinct_names("keys", keys)
+        super().__init__(Moments.empty(self._sample_keys), checked, **metric_kwargs)
 
     @abstractmethod
-    def measure(self, *args: Any, **kwargs: Any) -> Mapping[str, Any]:
+    def measure(self, *args: Any, **kwargs: Any) -> Mapping[str, object]:
         """The samples of one batch under each key, or `(samples, valid_mask)` of one shape.
 
-        Each element is a sample, and a non-finite one is left out. Arrays and lists of numbers
-        arrive as tensors on the metric's device, half precision as float32 and integers as int64.
+        Each element is a sample. A masked one is absent, and any other that is not finite shows in
+        its mean. Autocast is off, and the arguments have gradients only in `forward`. They arrive
+        like this:
+
+        - A tensor, an array or a list of numbers is a tensor on the metric's device, which may be
+          the caller's own: half precision as float32, Python floats as float64, integers as int64.
+        - `uint8` may be pixels or a mask, so it is float64 and still works as `x[mask]`.
+        - A mapping is a dict, and a named tuple or a list or tuple of tensors keeps its type. Each
+          item follows these rules.
+        - Anything else, such as a number, None or a list of names, stays as it is.
         """
 
     def update(self, *args: Any, **kwargs: Any) -> None:
         """Add the samples that `measure` gives for these arguments."""
-        args = tuple(self._prepared(f"argument {i + 1}", x) for i, x in enumerate(args))
-        kwargs = {name: self._prepared(name, x) for name, x in kwargs.items()}
+        given = Arguments(args, kwargs, self._placed)
         with ExitStack() as stack:
             for device in {"cpu", self.device.type} - {"meta"}:
                 if torch.amp.is_autocast_available(device) and torch.is_autocast_enabled(device):
                     stack.enter_context(torch.autocast(device, enabled=False))
-            measured = self.measure(*args, **kwargs)
-        keys: Any = self._empty.keys
+            measured = given.passed_to(self.measure)
+        keys = self._sample_keys
         if not isinstance(measured, Mapping) or set(measured.keys()) != set(keys):
             got = list(measured.keys()) if isinstance(measured, Mapping) else type(measured)
-            raise ValueError(f"Expected `measure` to return the keys {list(keys)}, got {got}.")
-        self._stage_all((key, _samples_and_mask(key, measured[key])) for key in keys)
+            raise ValueError(f"Expected `measure` to return the keys {keys}, got {got}.")
+        self._stage_samples((key, *_samples_and_mask(key, measured[key])) for key in keys)
 
-    def _prepared(self, name: str, value: Any) -> Any:
-        if isinstance(value, Mapping):
-            return {key: self._prepared(str(key), x) for key, x in value.items()}
-        if isinstance(value, tuple) and hasattr(value, "_fields"):
-            return type(value)(*map(self._prepared, value._fields, value))
-        if not _holds_numbers(value):
-            return value
-        tensor = as_operand(name, value)
-        self._store.admit([tensor.device])
-        if tensor.requires_grad and not self._store.gradients:
+    def _placed(self, tensor: Tensor) -> Tensor:
+        self._admit(tensor.device)
+        if tensor.requires_grad and not self._keeps_gradients:
             tensor = tensor.detach()
-        return move(tensor.long() if tensor.dtype is torch.int32 else tensor, self.device)
+        return move(tensor, self.device)
 
-    def _measure(self, key: str, samples: Tensor, mask: Tensor | None) -> Moments:
-        return Moments.of([key], samples[None], mask)
-
-    def _state_in(self, content: Mapping[str, Any], source: str) -> Moments:
+    def _state_in(self, content: Content, source: str) -> Moments:
         state = super()._state_in(content, source)
         if set(state.keys) != set(self._empty.keys):
             raise different("keys", list(self._empty.keys), list(state.keys), source)
         return state
 
-    def _wrap_update(self, update: Callable[..., Any]) -> Callable[..., Any]:
+    def _wrap_update(self, update: Callable[..., None]) -> Callable[..., None]:
         if type(self).update is SampleMetrics.update:  # a MetricCollection filters keywords by it
             self._update_signature = inspect.signature(self.measure)
         return super()._wrap_update(update)
 
 
-def _option(name: str, value: Any) -> Any:
+def _option(name: str, value: object) -> object:
     value = python_scalar(value)
     try:
         storable = "NaN" not in _constants_in(json.dumps({name: value}))
@@ -124,20 +120,11 @@ def _constants_in(text: str) -> list[str]:
     return found
 
 
-def _holds_numbers(value: Any) -> bool:
-    """Going by the first item. Anything else, such as a list of names, is passed on as it is."""
-    if isinstance(value, np.ndarray):
-        return value.dtype.kind not in "OSU"
-    if isinstance(value, list | tuple):
-        return not value or isinstance(value[0], _NUMBERS) or _holds_numbers(value[0])
-    return isinstance(value, Tensor)
-
-
-def _samples_and_mask(key: str, measured: Any) -> tuple[Tensor, Tensor | None]:
+def _samples_and_mask(key: str, measured: object) -> tuple[Tensor, Tensor | None]:
     # `x.min(1)` is a pair too, but its indices are no mask.
     if isinstance(measured, tuple) and (type(measured) is not tuple or len(measured) != 2):
         raise ValueError(
             f"Expected `{key}` to be samples or `(samples, valid_mask)`, got {measured!r:.80}."
         )
     samples, mask = measured if isinstance(measured, tuple) else (measured, None)
-    return flat_samples(key, samples, mask)
+    return masked_samples(key, samples, mask)

@@ -3,9 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from torch import Tensor
-
-from rri_metrics._inputs import TensorLike, flat_samples, named_items
+from rri_metrics._inputs import TensorLike, masked_samples, named_items
 from rri_metrics._state import Moments, MomentsMetric
 
 
@@ -35,11 +33,4 @@ class ScalarMetrics(MomentsMetric):
     ) -> None:
         """Add samples; a tensor of n elements is n of them. A mask has the shape of every value."""
         named = named_items("values", values)
-        self._stage_all([(name, flat_samples(name, x, valid_mask)) for name, x in named])
-
-    def _measure(self, name: str, samples: Tensor, mask: Tensor | None) -> Moments:
-        return Moments.of([name], samples[None], mask)
-
-    def compute(self) -> dict[str, Tensor]:
-        """The mean of each name, over all ranks."""
-        return self._state.means(finite_only=False)
+        self._stage_samples((name, *masked_samples(name, x, valid_mask)) for name, x in named)

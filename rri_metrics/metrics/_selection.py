@@ -16,12 +16,13 @@ _KEYS = ("regret", "rank", "percentile", "invalid_choice_rate", "valid_candidate
 class SelectionMetrics(SampleMetrics):
     """Judge the candidate that a policy chose against the oracle's gains.
 
-    A candidate is valid if it is unmasked and its gain is finite. `compute()` gives:
+    A candidate is valid if it is unmasked and its gain is not NaN. `compute()` gives:
 
     - over the decisions whose choice is valid: `regret` (best gain minus chosen gain), `rank` (1
       plus the number of better candidates) and `percentile` (1 for the best, 0 for the worst);
     - over all decisions: `invalid_choice_rate` and `valid_candidate_rate`;
-    - over those with probabilities: `entropy` in nats, renormalised over the valid candidates.
+    - over those with some probability on a valid candidate: `entropy` in nats, renormalised over
+      the valid ones. Numbers that cannot be probabilities, such as logits, make it NaN.
 
     Args:
         **metric_kwargs: The keywords of `torchmetrics.Metric`.
@@ -51,7 +52,7 @@ class SelectionMetrics(SampleMetrics):
             probabilities: The policy's, `[B, K]`; not logits.
         """
         optional = {"valid_mask": valid_mask, "probabilities": probabilities}
-        super().update(selected=selected, gains=gains, **optional)
+        super().update(selected=as_operand("selected", selected), gains=gains, **optional)
 
     def measure(
         self,
@@ -72,15 +73,16 @@ class SelectionMetrics(SampleMetrics):
         if weights.shape != gains.shape:
             raise wrong_shape("probabilities", f"{list(gains.shape)}, like `gains`", weights)
         mask = as_mask(valid_mask, gains.shape, "`gains`")
-        valid = gains.isfinite() if mask is None else gains.isfinite() & mask
+        valid = ~gains.isnan() if mask is None else ~gains.isnan() & mask
         offered, width = max(gains.shape[-1], 1), gains.shape[-1] + 1
         # An absent candidate changes nothing, and gives `max` an element.
         gains, valid, weights = (pad(x, (0, 1)).reshape(-1, width) for x in (gains, valid, weights))
 
         fine, judged = judge_selection(move(index.long().reshape(-1), gains.device), gains, valid)
         always = torch.ones_like(fine)
+        weighed = (valid & (weights != 0)).any(1) & (probabilities is not None)
         return {key: (values, fine) for key, values in judged.items()} | {
             "invalid_choice_rate": (~fine, always),
             "valid_candidate_rate": (widen(valid.sum(1)) / offered, always),
-            "entropy": (entropy(widen(weights), valid), valid.any(1) & (probabilities is not None)),
+            "entropy": (entropy(widen(weights), valid), weighed),
         }

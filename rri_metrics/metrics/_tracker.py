@@ -2,49 +2,52 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from enum import Enum
-from types import MappingProxyType
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from jaxtyping import Bool, Float64, Int64
 from torch import Tensor
+from torch.utils._pytree import register_pytree_node
 
 from rri_metrics._host import on_host
-from rri_metrics._inputs import TensorLike, as_operand, wrong_shape
+from rri_metrics._inputs import Array, TensorLike, as_operand, wrong_shape
 from rri_metrics._state import eager
-from rri_metrics._typing import Self
-from rri_metrics.functional._episodes import advance, drop, extra_values
-from rri_metrics.metrics._steps import StepFormat
+from rri_metrics.functional._episodes import advance
+from rri_metrics.functional._numerics import quietly
+from rri_metrics.functional._running import restart
+from rri_metrics.metrics._steps import GivenExtras, StepFormat, map_steps
 
 
-class _EpisodeFields(NamedTuple):
+class AgentIds(tuple[str, ...]):
+    """Names that `tree_map` passes over, so that it sees only the tensors of `Episodes`."""
+
+
+register_pytree_node(AgentIds, lambda ids: ([], tuple(ids)), lambda _, ids: AgentIds(ids))
+
+
+class Episodes(NamedTuple):
+    """Finished episodes, ordered by their last step and then by environment, as CPU tensors.
+
+    Attributes:
+        env: The environment of each.
+        episode: Its number there.
+        episode_return: With agents, `[episodes, agents]`.
+        discounted_return: Likewise.
+        length: Its steps.
+        truncated: Whether it was cut off and did not terminate.
+        extras: Each extra as `[episodes]`; NaN where an episode has none.
+        agent_ids: The agents of the returns' last axis. It is empty without that axis.
+    """
+
     env: Int64[Tensor, "episodes"]
     episode: Int64[Tensor, "episodes"]
     episode_return: Float64[Tensor, "episodes *agents"]
     discounted_return: Float64[Tensor, "episodes *agents"]
     length: Int64[Tensor, "episodes"]
     truncated: Bool[Tensor, "episodes"]
-
-
-class Episodes(_EpisodeFields):
-    """Finished episodes, ordered by their last step and then by environment.
-
-    A named tuple of CPU tensors `[episodes]`: `env`, `episode`, `episode_return`,
-    `discounted_return`, `length` and `truncated`. With agents, returns are `[episodes, agents]`.
-
-    Attributes:
-        extras: Beside those fields, each extra as `[episodes]`; NaN where an episode has none.
-        agent_ids: The agents of the returns' last axis, or None.
-    """
-
-    extras: Mapping[str, Tensor] = MappingProxyType({})
-    agent_ids: tuple[str, ...] | None = None
-
-    def _replace(self, **fields: Any) -> Self:
-        replaced = super()._replace(**fields)
-        vars(replaced).update(vars(self))
-        return replaced
+    extras: dict[str, Tensor]
+    agent_ids: tuple[str, ...]
 
 
 class EpisodeTracker:
@@ -82,20 +85,22 @@ class EpisodeTracker:
             raise ValueError(f"Expected `first_episode` to be integers >= 0, got {first_episode}.")
         own = self._format.start()
         self._running = own._replace(number=own.number + on_host(first))
-        columns = own.number, own.number, own.returns, own.returns, own.length, own.skipping
-        self._nothing = self._as_tensors([x[:0] for x in (*columns, *own.extras)])
+        self._agents = AgentIds(self._format.agents or ())
+        returns, _, _, length, *blocks = own.sums
+        columns = length, length, returns, returns, length, own.skipping, length, *blocks
+        self._nothing = self._episodes([x[:0] for x in columns], own.seen)
 
     @property
     @eager
     def episode(self) -> Int64[Tensor, "envs"]:
         """The number of each environment's running episode."""
-        return torch.from_numpy(self._running.number.copy())
+        return torch.from_numpy(np.array(self._running.number))
 
     @property
     @eager
     def skipping(self) -> Bool[Tensor, "envs"]:
-        """Where the next step belongs to no episode."""
-        return torch.from_numpy(self._running.skipping.copy())
+        """Where the next step belongs to no episode, or to one whose start was missed."""
+        return torch.from_numpy(self._running.skipping | self._running.missed)
 
     @eager
     def update(
@@ -105,30 +110,34 @@ class EpisodeTracker:
         truncated: TensorLike,
         *,
         valid_mask: TensorLike | None = None,
-        extras: Mapping[str, Any] | None = None,
+        extras: GivenExtras | None = None,
     ) -> Episodes:
         """Take what `EpisodeMetrics.update` takes, and return the episodes that ended."""
-        own = self._format
-        steps: Sequence[Any] = rewards, terminated, truncated, None
-        if not own.is_plain(rewards, terminated, truncated, valid_mask, extras):
-            checked = own.checked(rewards, terminated, truncated, valid_mask, extras)
-            steps = list(map(on_host, checked))
-        running, ends = advance(self._running, own.rules, steps)
-        fields, named = self._nothing if ends is None else self._as_tensors(ends)
-        episodes = Episodes._make(fields)
-        episodes.extras, episodes.agent_ids, self._running = dict(named), own.agents, running
+        steps, in_numpy = self._format.checked(rewards, terminated, truncated, valid_mask, extras)
+        steps = steps if in_numpy else map_steps(on_host, steps)
+        running, ends = advance(self._running, self._format.rules, steps)
+        if ends is None:
+            *fields, named, agents = self._nothing
+            episodes = Episodes._make([*fields, dict(named), agents])
+        else:
+            episodes = self._episodes(ends, running.seen)
+        self._running = running
         return episodes
 
-    def _as_tensors(self, ends: Sequence[Any]) -> tuple[list[Tensor], dict[str, Tensor]]:
-        own, named = self._format, {}
-        if own.extras:
-            values = (np.where(there, x, np.nan) for x, there in extra_values(own.rules, ends[6:]))
-            named = dict(zip(own.extras, map(torch.from_numpy, values), strict=True))
-        return [*map(torch.from_numpy, (*ends[:5], ~ends[5]))], named
+    def _episodes(self, columns: Sequence[Array], seen: Array) -> Episodes:
+        named = {}
+        if self._format.extras:
+            results = quietly(self._format.rules.extras.results, columns[7:])
+            for name, had, (values, exists) in zip(self._format.extras, seen, results, strict=True):
+                exists = had if exists is None else exists
+                named[name] = torch.from_numpy(np.where(exists, values, np.nan))
+        fields = map(torch.from_numpy, (*columns[:5], ~columns[5]))
+        return Episodes._make([*fields, named, self._agents])
 
     @eager
-    def restart(self, mask: TensorLike | None = None) -> None:
+    def restart(self, mask: TensorLike | None = None, *, mid_episode: bool = False) -> None:
         """As `EpisodeMetrics.restart`. A dropped episode that had steps uses up its number."""
         running, where = self._running, on_host(self._format.env_mask(mask))
-        number = running.number + (where & (running.length > 0))
-        self._running = drop(running, where, self._format.rules)._replace(number=number)
+        number = running.number + (where & (running.length > 0) & ~running.missed)
+        restarted = restart(running, self._format.rules, where, mid_episode)
+        self._running = restarted._replace(number=number)

@@ -10,7 +10,8 @@ from torch.testing import assert_close
 
 from rri_metrics import functional as F
 from rri_metrics._host import on_host
-from rri_metrics.functional._rollouts import sum_steps, sum_steps_in_numpy
+from rri_metrics.functional._rollouts import summarize
+from rri_metrics.functional._rollouts_numpy import summarize_in_numpy
 from tests import oracles
 from tests.support import raises
 
@@ -51,6 +52,9 @@ def test_against_a_plain_loop(batch, gamma, threshold):
         ),
     }.items():
         expected = [oracles.rollout(*row, gamma, min_initial_error=floor) for row in rows]
+        if floor < 0:  # `discounted_return` knows nothing of the errors
+            returns = [oracles.rollout(row[0], 1.0, 1.0, row[3], gamma)[0] for row in rows]
+            expected = [(own, *row[1:]) for own, row in zip(returns, expected, strict=True)]
         for index, column in enumerate(got):
             np.testing.assert_allclose(column, [row[index] for row in expected], atol=1e-12)
 
@@ -60,12 +64,14 @@ def test_against_a_plain_loop(batch, gamma, threshold):
     GAMMAS.filter(lambda x: x <= 1),
     st.sampled_from([torch.float32, torch.float64]),
     st.booleans(),
+    st.sampled_from([(0.0, 0.0), (1e-8, 1.0), (0.5, 0.0)]),
 )
-def test_the_numpy_shortcut_is_the_formula(batch, gamma, dtype, masked):
-    arguments = torch.tensor(batch[0]).to(dtype), torch.tensor(batch[3]) if masked else None, gamma
+def test_the_numpy_twin_is_the_formula(batch, gamma, dtype, masked, floors):
+    tensors = *(torch.tensor(x).to(dtype) for x in batch[:3]), torch.tensor(batch[3])
+    arguments = *tensors[:3], tensors[3] if masked else None, gamma, *floors
     with np.errstate(all="ignore"):
-        shortcut = sum_steps_in_numpy(*map(on_host, arguments))
-    assert_close(shortcut, [x.double().numpy() for x in sum_steps(*arguments)], equal_nan=True)
+        twin = summarize_in_numpy(*map(on_host, arguments))
+    assert_close(list(twin), [x.double().numpy() for x in summarize(*arguments)], equal_nan=True)
 
 
 @given(arrays(np.float64, (3, 5), elements=NUMBERS), arrays(bool, (3, 4)))
@@ -137,7 +143,8 @@ def test_narrow_types_are_widened(dtype):
     one, two = torch.ones(3001, dtype=dtype), torch.tensor(2, dtype=dtype)
     assert_close(F.discounted_return(one), torch.tensor(3001.0))
     assert_close(F.endpoint_gain(one[0], two), torch.tensor(-1.0))
-    assert_close(F.endpoint_gain(0 * two, 0 * two), torch.tensor(0.0))
+    assert_close(F.endpoint_log_gain(two, 0 * two), torch.tensor(math.log(2e8)))
+    assert F.endpoint_gain(0 * two, 0 * two).isnan()
 
 
 def test_vmap():

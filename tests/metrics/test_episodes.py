@@ -6,12 +6,12 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from torch.utils._pytree import tree_map_only
+from torch.utils._pytree import tree_map, tree_map_only
 
 from rri_metrics import EpisodeMetrics, EpisodeTracker
-from rri_metrics._state import recent
+from rri_metrics._state import batches, recent, store
 from tests import oracles
-from tests.state.cases import saved
+from tests.state.cases import CASES, saved
 from tests.support import STORED, raises, run_ranks, unchecked
 
 MODES = ["next_step", "same_step", "disabled", "never"]
@@ -23,13 +23,17 @@ def numbers(result):
 
 
 def rows(episodes):
-    return list(zip(*(column.tolist() for column in episodes), strict=True))
+    return list(
+        zip(
+            *(column.tolist() for column in (*episodes[:6], *episodes.extras.values())), strict=True
+        )
+    )
 
 
-def stream(seed, steps, envs):
+def stream(seed, steps, envs, holes=0.0):
     rng = np.random.default_rng(seed)
     rewards = rng.normal(size=(steps, envs))
-    rewards[rng.random(rewards.shape) < 0.03] = math.nan
+    rewards[rng.random(rewards.shape) < holes] = math.nan
     return rewards, *(rng.random((2, steps, envs)) < 0.25)
 
 
@@ -37,7 +41,7 @@ def stream(seed, steps, envs):
     st.sampled_from(MODES),
     st.sampled_from([0.0, 0.9, 1.0]),
     st.sampled_from([None, 2]),
-    st.lists(st.integers(0, 9) | st.sampled_from(["compute", "reset", "restart", "resume"])),
+    st.lists(st.integers(0, 9) | st.sampled_from(["compute", "reset", "restart", "mid", "resume"])),
 )
 def test_any_calls_against_a_plain_loop(mode, gamma, quota, calls):
     def make():
@@ -48,10 +52,10 @@ def test_any_calls_against_a_plain_loop(mode, gamma, quota, calls):
         for seed, call in enumerate([*calls, 9, "compute"]):
             if call == "reset":
                 metric.reset()
-                loop.done, loop.numbers = [], [0] * 3
-            elif call == "restart":
-                metric.restart([True, False, True])
-                loop.restart([True, False, True])
+                loop.reset()
+            elif call in ("restart", "mid"):
+                for own in (metric, loop):
+                    own.restart([True, seed % 2, False], mid_episode=call == "mid")
             elif call == "resume":
                 checkpoint, metric = saved(metric), make()
                 metric.load_state_dict(checkpoint)
@@ -73,8 +77,8 @@ def test_the_tracker_against_a_plain_loop(mode, blocks):
     loop, tracked = oracles.Episodes(2, mode, 0.5), []
     loop.numbers = [0, 40]
     for seed, steps in enumerate(blocks):
-        loop.update(*stream(seed, steps, 2))
-        tracked += rows(tracker.update(*stream(seed, steps, 2)))
+        loop.update(*(block := stream(seed, steps, 2, holes=0.03)))
+        tracked += rows(tracker.update(*block))
     np.testing.assert_allclose(tracked, loop.done)
     assert (tracker.episode.tolist(), tracker.skipping.tolist()) == (loop.numbers, loop.skipping)
 
@@ -108,7 +112,7 @@ def test_the_callers_numpy_error_settings_neither_matter_nor_change():
     with np.errstate(all="raise"):
         for reward, ended in (math.inf, False), (-math.inf, False), (0.0, True), (2.0, True):
             metric.update(np.array([reward]), np.array([ended]), np.array([False]))
-        assert (metric.compute()["return"], metric.compute()["length"]) == (2, 2)
+        assert (metric.describe()["return"]["mean"], metric.compute()["length"]) == (2, 2)
         assert set(np.geterr().values()) == {"raise"}
 
 
@@ -116,7 +120,7 @@ def task_stream(seed, steps, envs):
     """Steps, a mask of the rewards, and extras of which half have gaps."""
     rng = np.random.default_rng(seed + 1000)
     values = rng.normal(size=(steps, envs)).round()
-    values[rng.random(values.shape) < 0.03] = math.nan
+    values[rng.random(values.shape) < 0.003] = math.nan
     present, mask = rng.random((2, steps, envs)) < 0.6
     extras = {
         name: (values, present) if (i + seed) % 2 else values for i, name in enumerate(EXTRAS)
@@ -137,7 +141,9 @@ def tracked_tensor(array):
     st.sampled_from(MODES),
     st.sampled_from([None, 1, 4]),
     st.sampled_from([None, ["x", "y", "x", "7"]]),
-    st.lists(st.integers(0, 7) | st.sampled_from(["resume", "restart", "reset"]), max_size=7),
+    st.lists(
+        st.integers(0, 7) | st.sampled_from(["resume", "restart", "mid", "reset"]), max_size=7
+    ),
 )
 def test_extras_masks_windows_and_groups_against_a_plain_loop(mode, window, groups, calls):
     def make():
@@ -150,17 +156,17 @@ def test_extras_masks_windows_and_groups_against_a_plain_loop(mode, window, grou
             if call == "resume":
                 checkpoint, metric = saved(metric), make()
                 metric.load_state_dict(checkpoint)
-            elif call == "restart":
-                metric.restart([0, 1, 1, 0])
-                loop.restart([0, 1, 1, 0])
+            elif call in ("restart", "mid"):
+                for own in (metric, loop):
+                    own.restart([0, 1, 1, 0], mid_episode=call == "mid")
             elif call == "reset":
                 metric.reset()
-                loop.done = []
+                loop.reset()
             else:
                 loop.update(*(block := task_stream(seed, call, 4)))
                 # With gradients, the steps take the path of an accelerator's.
                 feed(metric, block, tracked_tensor) if seed % 2 else feed(metric.update, block)
-        expected = oracles.episode_means(loop.done, EXTRAS, window, groups)
+        expected = loop.means(window, groups)
         assert numbers(metric.compute()) == pytest.approx(expected, nan_ok=True)
 
 
@@ -172,9 +178,9 @@ def test_an_accelerators_window_keeps_padding_in_place_of_waiting(monkeypatch):
     for seed in range(12):
         loop.update(*(block := task_stream(seed, 2, 4)))
         feed(metric, block, tracked_tensor)
-        expected = oracles.episode_means(loop.done, **options)
+        expected = loop.means(3, options["groups"])
         assert numbers(metric.compute()) == pytest.approx(expected, nan_ok=True)
-    assert len(metric._state.samples) == 9
+    assert len(metric._state.recent.samples) == 3 * 2 + 4
 
 
 @given(st.sampled_from(MODES), st.integers(0, 99))
@@ -183,8 +189,8 @@ def test_the_trackers_extras_against_a_plain_loop(mode, seed):
     loop.update(*(block := task_stream(seed, 9, 3)))
     done = feed(EpisodeTracker(3, autoreset=mode, extras=EXTRAS).update, block, torch.tensor)
     done = pickle.loads(pickle.dumps(done._replace(env=done.env)))
-    assert (len(done._asdict()), done.agent_ids) == (6, None)
-    got = rows([*done, *map(done.extras.get, EXTRAS)])
+    assert (list(done._asdict()["extras"]), done.agent_ids) == ([*EXTRAS], ())
+    got = rows(tree_map(torch.clone, done))
     np.testing.assert_allclose(got, np.array(loop.done, float))
 
 
@@ -217,6 +223,7 @@ def test_a_dead_agent_earns_nothing_while_time_goes_on():
     tracker = EpisodeTracker(1, autoreset="SameStep", gamma=0.5, agent_ids=["a", "b"])
     rewards = np.array([[[1.0, math.nan]], [[math.nan, 4.0]]])
     done = tracker.update(rewards, [[0], [1]], False, valid_mask=~np.isnan(rewards))
+    done = tree_map(torch.clone, done)
     assert (rows(done), done.agent_ids) == ([(0, 0, [1, 4], [1, 2], 2, False)], ("a", "b"))
 
 
@@ -231,20 +238,109 @@ def test_never_ignores_an_environment_after_its_end():
     assert not metric.finished
 
 
-def test_a_checkpoint_without_the_new_options_is_as_it_was():
-    stored = torch.load(STORED / "checkpoints/EpisodeMetrics-v1.pt", weights_only=True)
-    metric = EpisodeMetrics(3, autoreset="same_step", gamma=0.9)
+def test_a_window_never_splits_a_step():
+    returns = np.linspace(216.0, 0.0, 4096)  # the last 100 environments are the worst
+    metric = EpisodeMetrics(4096, autoreset="same_step", window=100)
+    for rewards in (returns * 0, returns):
+        metric.update(rewards, np.zeros(4096, bool), np.ones(4096, bool))
+    assert (metric.compute()["return"], metric.compute()["episodes"]) == (108, 4096)
+    for ending, kept in ((99, 4195), (1, 100)):
+        metric.update(returns, np.arange(4096) < ending, False)
+        assert metric.compute()["episodes"] == kept
+
+
+def test_steps_stay_apart_in_merges_and_whole_in_pieces(monkeypatch):
+    monkeypatch.setattr(batches, "MAX_ROWS", 1)
+    monkeypatch.setattr(store, "layout_of", batches.layout_of.__wrapped__)  # without its cache
+    own, other = (EpisodeMetrics(3, autoreset="same_step", window=2) for _ in "ab")
+    own.update([1.0] * 3, [1] * 3, False)
+    other.update([2.0] * 3, [1] * 3, False)
+    own.merge_state(other)
+    assert (own.compute()["return"], own.compute()["episodes"]) == (2, 3)
+    own.update([4.0] * 3, [0, 1, 1], False)
+    assert (own.compute()["return"], own.compute()["episodes"]) == (4, 2)
+
+
+def test_each_row_of_a_version_1_window_is_its_own_step():
+    stored = torch.load(STORED / "checkpoints/EpisodeMetrics-window-v1.pt", weights_only=True)
+    metric = CASES["EpisodeMetrics-window"].make()
     metric.load_state_dict(stored["state_dict"])
-    assert torch.equal(saved(metric)["packed"], stored["state_dict"]["packed"])
+    before = metric.compute()["b/episodes"]
+    ends = np.tile([False, True, False], (999, 1))
+    metric.update(ends * 1.0, ends, False, extras={"cost": ends, "success": ends})
+    assert (before > 1, metric.compute()["b/episodes"]) == (True, 1000)
 
 
-def test_a_subclass_keeps_its_own_window_and_extras():
-    class Own(EpisodeMetrics):
-        window = 5
-        extras = property(lambda self: "own")
+@pytest.mark.parametrize("window", [None, 9])
+def test_an_extra_is_nan_until_a_step_has_had_it(window):
+    options = {"autoreset": "same_step", "extras": {"hit": "any", "cost": "sum"}}
+    metric, other = (EpisodeMetrics(2, window=window, groups=[*"ab"], **options) for _ in "ab")
+    tracker = EpisodeTracker(2, **options)
 
-    own, plain = (cls(1, autoreset="same_step") for cls in (Own, EpisodeMetrics))
-    assert (own.window, own.extras, plain.window, plain.extras) == (5, "own", None, None)
+    def step(own, ends, has_cost):
+        extras = {"hit": ([1, 1], [0, 0]), "cost": ([5, 5], [0, has_cost])}
+        return own.update([0, 0], ends, False, extras=extras)
+
+    def means(own):
+        return [own.compute()[key].item() for key in ("hit", "cost", "mean_over_groups/cost")]
+
+    step(metric, [1, 0], False)
+    step(other, [1, 0], False)
+    assert np.isnan(means(metric)).all()
+    assert metric.describe()["cost"]["count"] == 0
+    assert step(tracker, [1, 0], False).extras["cost"].isnan()
+    step(metric, [0, 0], True)  # in an episode that is still running
+    other.merge_state(metric)
+    np.testing.assert_equal([means(metric), means(other)], [[math.nan, 0, 0]] * 2)
+    assert step(tracker, [1, 0], True).extras["cost"] == 0
+    metric.reset()
+    step(metric, [1, 0], False)
+    np.testing.assert_equal(means(metric), [math.nan, 0, 0])
+
+
+def test_episodes_whose_start_was_missed_are_left_out():
+    metric = EpisodeMetrics(2, autoreset="same_step", episodes_per_env=1)
+    tracker, clocks, lengths = EpisodeTracker(2, autoreset="same_step"), np.array([3, 4]), []
+    for own in (metric, tracker):
+        own.restart(mid_episode=True)
+    assert tracker.skipping.all()
+    while not metric.finished:
+        clocks += 1
+        metric.update([1.0, 1.0], clocks % 5 == 0, False)
+        lengths += tracker.update([1.0, 1.0], clocks % 5 == 0, False).length.tolist()
+    assert (metric.compute()["return"], metric.compute()["episodes"], lengths) == (5, 2, [5, 5])
+
+
+@pytest.mark.parametrize("tensors", [False, True])
+@pytest.mark.parametrize(("gamma", "discounted"), [(1.0, [2, 70, 2]), (0.5, [1.5, math.nan, 1.5])])
+def test_ending_episodes_without_a_step(gamma, discounted, tensors, monkeypatch):
+    if tensors:  # as on an accelerator
+        monkeypatch.setattr(EpisodeMetrics, "_placing", lambda *_: torch.as_tensor)
+    metric = EpisodeMetrics(6, autoreset="next_step", gamma=gamma, groups=[*"abcdef"])
+    metric.restart([0, 0, 0, 0, 0, 1], mid_episode=True)
+    metric.update(np.ones((2, 6)), [[0] * 6, [0, 0, 0, 1, 0, 0]], False)
+    report = {"returns": [2.000001, 70, 9, 9, 9, 9], "lengths": [2, 30, 0, 9, 9, 9]}
+    metric.end_episodes([1, 0, 1, 1, 0, 1], [0, 1, 0, 0, 0, 0], **report)
+    result = numbers(metric.compute())
+    assert [result[f"{env}/episodes"] for env in "abcdef"] == [1, 1, 1, 1, 0, 0]
+    assert [result[f"{env}/return"] for env in "abcd"] == pytest.approx([2, 70, 2, 2])
+    assert [result[f"{env}/length"] for env in "abcd"] == [2, 30, 2, 2]
+    got = [result[f"{env}/discounted_return"] for env in "abc"]
+    assert (got, result["truncation_rate"]) == (pytest.approx(discounted, nan_ok=True), 0.25)
+    metric.reset()
+    metric.update(np.ones((1, 6)), [[1] * 6], False)  # all but one only reset
+    assert (metric.compute()["episodes"], metric.compute()["e/length"]) == (1, 3)
+    with raises(ValueError, "together"):
+        metric.end_episodes([1] * 6, False, returns=[1.0] * 6)
+
+
+def test_ending_and_restarting_never_wait():
+    metric = EpisodeMetrics(2, autoreset="same_step", window=2).to("meta")
+    ones = torch.ones(2, device="meta")
+    metric.restart(ones, mid_episode=True)
+    metric.update(ones, ones, False)
+    metric.end_episodes(ones, False, returns=ones, lengths=ones.long())
+    assert metric.compute()["return"].is_meta
 
 
 def test_bad_tasks():
@@ -285,7 +381,6 @@ def test_ranks_with_different_groups():
     newest = {"return": 6, "a/return": 5.5, "b/return": 10, "c/return": 1}
     newest["mean_over_groups/return"] = 5.5
     whole = {key: (x + 100) / 2 for key, x in newest.items()}
-    newest["return"] = 6.8  # the rank without groups has one window, so it keeps one episode
     assert run_ranks(3, both_windows) == [[pytest.approx(newest), whole]] * 3
 
 
@@ -309,6 +404,7 @@ def test_a_wild_reward_stays_in_its_episode(reward):
     result, described = numbers(metric(*block)), numbers(metric.describe()["return"])
     assert (result["length"], result["episodes"], described["min"]) == (2, 2, 0.75)
     assert described["nonfinite"] == (reward != 1e30)
+    assert result["return"] == pytest.approx(reward / 2, nan_ok=True)
 
 
 def test_the_quota_does_not_favour_short_episodes():
@@ -323,15 +419,10 @@ def test_agents_have_their_own_returns():
     metric = EpisodeMetrics(1, autoreset="same_step", gamma=0.5, agent_ids=["a", "b"])
     metric.update([[1.0, math.nan]], [False], [False])
     metric.update([[[2.0, 1.0]], [[4.0, 8.0]]], [[True], [False]], [[True], [True]])
-    assert numbers(metric.compute()) == {
-        "return/a": 3.5,
-        "return/b": 8.0,
-        "discounted_return/a": 3.0,
-        "discounted_return/b": 8.0,
-        "length": 1.5,
-        "truncation_rate": 0.5,
-        "episodes": 2,
-    }
+    expected = {"return/a": 3.5, "return/b": math.nan, "discounted_return/a": 3.0}
+    expected |= {"discounted_return/b": math.nan, "length": 1.5, "truncation_rate": 0.5}
+    np.testing.assert_equal(numbers(metric.compute()), expected | {"episodes": 2})
+    assert metric.describe()["return/b"]["mean"] == 8
 
 
 def test_running_episodes_are_not_merged_and_need_the_same_environments():

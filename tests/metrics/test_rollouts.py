@@ -72,18 +72,24 @@ def test_bad_options(name, value):
         SelectedRolloutMetrics(**{name: value})
 
 
-def test_min_initial_error_keeps_a_solved_scene_out_of_the_means():
-    batch = [[0.5], [-1e5]], [1.0, 0.0], [0.5, 1e-3]
-    assert SelectedRolloutMetrics()(*batch)["endpoint_gain"] == pytest.approx(-49999.75)
-    result = SelectedRolloutMetrics(min_initial_error=1e-6)(*batch)
+@pytest.mark.parametrize(
+    ("root", "options"),
+    [(0.0, {}), (1e-8, {}), (0.0, {"eps": 0.0}), (1e-7, {"min_initial_error": 1e-6})],
+)
+@pytest.mark.parametrize("tracked", [False, True])
+def test_a_solved_scene_stays_out_of_the_means(root, options, tracked):
+    rewards = torch.tensor([[0.5], [-1e5]], requires_grad=tracked)
+    metric = SelectedRolloutMetrics(**options)
+    result = metric(rewards, [1.0, root], [0.5, 1e-3])
     assert list(numbers(result).values()) == pytest.approx([0.5, 0.5, math.log(2), 1.0, 0.5])
+    assert metric.describe()["endpoint_gain"]["nonfinite"] == 1
 
 
 @pytest.mark.parametrize("call", ["update", "forward"])
 @pytest.mark.parametrize("tracked", [False, True])
 def test_large_batches_take_a_shortcut_to_the_same_result(call, tracked):
     generator = torch.Generator().manual_seed(0)
-    rewards, errors = torch.randn(70, 1100, generator=generator), torch.rand(2, 1100)
+    rewards, errors = torch.randn(130, 1100, generator=generator), torch.rand(2, 1100)
     rewards[3, ::50] = math.nan
     batch = rewards.T.requires_grad_(tracked), *errors, (rewards.roll(1) > -1).T
     expected = oracles.rollout_means([batch], gamma=0.99)

@@ -34,10 +34,28 @@ def test_what_measure_gets():
     others = 3, None, "text", ["a", "b"]
     metric.update(lambda *_, **__: {"a": 0}, *arrays, *others, nested={"x": Pair([1], tracked)})
     args, kwargs = metric.got
-    wide = [torch.float32, torch.int64, torch.int64, torch.float64, torch.bool]
+    wide = [torch.float32, torch.float64, torch.int64, torch.float64, torch.bool]
     assert ([x.dtype for x in args[:5]], args[5:]) == (wide, others)
     pair = kwargs["nested"]["x"]
     assert (pair.first.tolist(), pair.second.requires_grad) == ([1], False)
+
+
+@pytest.mark.parametrize("convert", [torch.tensor, np.array])
+def test_sequences_of_tensors_are_not_stacked(convert):
+    pair = convert([2.0, 100.0]), convert([True, False])
+    assert Given()(lambda pair: {"a": pair}, pair)["a"] == 2
+    metric, clouds = Given(), [convert([[1.0] * 3] * size) for size in (2, 5)]
+    assert metric(lambda clouds: {"a": [len(x) for x in clouds]}, clouds)["a"] == 3.5
+    assert list(map(type, [*metric.got[0], *metric.got[0][0]])) == [list, *[torch.Tensor] * 2]
+
+
+def test_bytes_index_as_a_mask_and_never_overflow():
+    x, done = torch.tensor([1.0, 2.0, 100.0]), torch.tensor([0, 0, 1], dtype=torch.uint8)
+    assert Given()(lambda x, done: {"a": x[done]}, x, done)["a"] == 100
+    assert Given()(lambda x, done: {"a": x[None][:, done]}, x, done.numpy())["a"] == 100
+    assert Given()(lambda a, b: {"a": (a - b) ** 2}, done * 0, done * 255)["a"] == 255**2 / 3
+    with raises(IndexError):  # and not the positions 1, 1 and 0
+        Given().update(lambda x, done: {"a": x[1 - done]}, x, done)
 
 
 def test_autocast_is_off():
@@ -51,7 +69,7 @@ def test_autocast_is_off():
 def test_masks_lengths_and_nonfinite_samples():
     metric = Given(["a", "b"])
     result = metric(lambda: {"b": ([[1.0, math.inf, math.nan, 9.0]], [[1, 1, 0, 0]]), "a": [2, 4]})
-    assert list(result.items()) == [("a", 3), ("b", 1)]
+    assert list(result.items()) == [("a", 3), ("b", math.inf)]
     assert (metric.describe()["b"]["count"], metric.describe()["b"]["nonfinite"]) == (1, 1)
 
 

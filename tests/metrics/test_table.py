@@ -1,5 +1,4 @@
 import math
-import warnings
 
 import numpy as np
 import pandas as pd
@@ -12,9 +11,8 @@ from torchmetrics import MetricCollection
 
 from rri_metrics import Distribution, ScoreTable, SelectedRolloutMetrics
 from rri_metrics.functional import summarize_rollouts
+from tests.state.cases import saved
 from tests.support import raises, run_ranks
-
-pytestmark = pytest.mark.filterwarnings("error:Rows with the same labels")
 
 
 def test_a_summary_goes_in_as_it_is():
@@ -33,28 +31,55 @@ def test_a_summary_goes_in_as_it_is():
 ROW = st.tuples(st.sampled_from("ab"), st.integers(-2, 2), st.sampled_from("xy"), st.floats(-9, 9))
 
 
-@given(st.lists(ROW, min_size=1, max_size=12))
+@given(st.lists(ROW, min_size=1, max_size=12, unique_by=lambda row: row[:3]))
 def test_the_frame_is_a_pandas_pivot(rows):
     table = ScoreTable(keys=["policy", "scene"])
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")
-        for index, (policy, scene, name, value) in enumerate(rows):
-            scene = [scene, torch.tensor([scene]), np.array([scene])][index % 3]
-            (table if index % 2 else table.update)({name: value}, policy=policy, scene=scene)
-        frame = table.to_frame()
+    for index, (policy, scene, name, value) in enumerate(rows + rows[:2]):
+        scene = [scene, torch.tensor([scene]), np.array([scene])][index % 3]
+        (table if index % 2 else table.update)({name: value}, policy=policy, scene=scene)
     tidy = pd.DataFrame(rows, columns=["policy", "scene", "name", "value"])
     expected = tidy.pivot_table("value", ["policy", "scene"], "name").reset_index()
-    pd.testing.assert_frame_equal(frame, expected, check_names=False)
+    pd.testing.assert_frame_equal(table.to_frame(), expected, check_names=False)
+    kept = table.to_frame(repeats="keep").melt(["policy", "scene"], var_name="name").dropna()
+    assert sorted(kept.itertuples(index=False, name=None)) == sorted(rows + rows[:2])
 
 
-@pytest.mark.parametrize(("second", "mean"), [(3.0, 2.0), (math.nan, 1.0)])
-def test_repeats_that_differ_are_shown(second, mean):
+@pytest.mark.parametrize(
+    "values", [(1.0, 3.0), (1.0, math.nan), (math.inf, 1.0), (math.inf, -math.inf)]
+)
+def test_repeats_that_differ_are_refused_but_not_lost(values):
+    table, twin = ScoreTable(keys=["scene"]), ScoreTable(keys=["scene"])
+    table.update({"gain": [5.0, *values]}, scene=["yard", "hall", "hall"])
+    twin.load_state_dict(saved(table))
+    for read in (twin.compute, twin.describe, twin.to_frame):
+        with raises(ValueError, rf"scene='hall' has gain = \[{values[0]}, {values[1]}\].*a key"):
+            read()
+    frame = twin.to_frame(repeats="keep")
+    assert frame["scene"].tolist() == ["hall", "hall", "yard"]
+    np.testing.assert_equal(frame["gain"].tolist(), [*values, 5])
+    with raises(ValueError, "`repeats`"):
+        table.to_frame(repeats="mean")
+
+
+def test_nan_is_absent_and_an_infinity_shows():
     table = ScoreTable(keys=["scene"])
-    table.update({"gain": [1.0, second, 5.0]}, scene=["hall", "hall", "yard"])
-    with pytest.warns(
-        UserWarning, match=rf"scene='hall' has gain = \[1.0, {second}\].*another key"
-    ):
-        assert table.to_frame()["gain"].tolist() == [mean, 5.0]
+    table.update(
+        {"a": [1.0, math.nan, math.nan], "b": [1.0, -math.inf, -math.inf]}, scene=[0, 1, 1]
+    )
+    assert table.compute() == {"a": 1, "b": -math.inf}
+    assert [own["nonfinite"] for own in table.describe().values()] == [0, 1]
+
+
+def test_large_unsigned_labels_stay_distinct():
+    table, twin = ScoreTable(keys=["scene"]), ScoreTable(keys=["scene"])
+    labels = np.array([2**63, 2**63 + 1, 2**64 - 1, 7], np.uint64)
+    tensor = torch.from_numpy(labels)
+    for own in (labels, tensor, list(tensor), list(labels)):
+        for call in (table, table.update):
+            call({"x": [0.0, 1.0, 2.0, 3.0]}, scene=own)
+    table.update({"x": [3.0, 4.0]}, scene=torch.tensor([7, -1]))
+    twin.load_state_dict(saved(table))
+    assert twin.to_frame()["scene"].tolist() == [-1, 7, *labels[:3].tolist()]
 
 
 def test_exact_repeats_stay_exact_and_labels_keep_their_type():
@@ -94,13 +119,15 @@ def padded(rank, world):
     table = ScoreTable(keys=["scene"])
     for scene in DistributedSampler(range(7)):
         table.update({"x": scene / 10}, scene=scene)
-    with warnings.catch_warnings():
-        warnings.simplefilter("error", UserWarning)
-        return table.to_frame().values.tolist()
+    local = ScoreTable(keys=["scene"])
+    local.update({"x": [rank, 1.0]}, scene=[0, 1])  # each rank numbers its samples from 0
+    with raises(ValueError, "distinct over all ranks"):
+        local.compute()
+    return table.to_frame().values.tolist(), len(local.to_frame(repeats="keep"))
 
 
-def test_a_samplers_padding_is_undone():
-    assert run_ranks(3, padded) == [[[scene, scene / 10] for scene in range(7)]] * 3
+def test_a_samplers_padding_is_undone_and_labels_of_one_rank_are_refused():
+    assert run_ranks(3, padded) == [([[scene, scene / 10] for scene in range(7)], 6)] * 3
 
 
 @pytest.mark.parametrize(

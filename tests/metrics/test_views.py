@@ -38,7 +38,7 @@ def test_ranking_against_every_order_of_the_ties(batch):
 def test_a_constant_predictor_gets_chance():
     result = CandidateRankingMetrics()(torch.zeros(4), [3.0, 2.0, 1.0, 0.0])
     expected = {"top1_hit": 0.25, "top3_hit": 0.75, "regret": 1.5, "spearman": 0}
-    assert numbers(result) == expected | {"valid_candidates": 4}
+    assert numbers(result) == expected | {"valid_candidates": 4, "nan_score_rate": 0}
 
 
 def test_spearman_is_scipys_and_absent_for_constant_gains():
@@ -50,12 +50,12 @@ def test_spearman_is_scipys_and_absent_for_constant_gains():
     assert list(counts.values()) == [(2, 0), (2, 0), (2, 0), (1, 0), (3, 0), (80, 0)]
 
 
-def test_a_scorer_that_gives_nan_shows_in_describe():
+def test_a_scorer_that_gives_nan_shows():
     metric = CandidateRankingMetrics()
     metric.update([NAN, NAN, -math.inf, 1.0, NAN], [1.0, NAN, 2.0, 3.0, 4.0], [1, 1, 1, 1, 0])
     rate = metric.describe()["nan_score_rate"]
     assert (rate["count"], rate["mean"]) == (3, pytest.approx(1 / 3))
-    assert "nan_score_rate" not in metric.compute()
+    assert metric.compute()["nan_score_rate"] == rate["mean"]
 
 
 @pytest.mark.parametrize(
@@ -73,7 +73,7 @@ def test_the_curve_and_its_plot():
     metric = CurveMetrics(2)
     metric.update([[NAN, 1.0, NAN], [0.0, 3.0, 5.0]])
     np.testing.assert_array_equal(metric.curve(), [[0, 2, 3], [NAN, 1, 2], [1, 2, 2]])
-    assert metric.describe()["auc"]["nonfinite"] == 1
+    assert (metric.describe()["auc"]["count"], metric.compute()["auc"]) == (1, pytest.approx(8 / 3))
     figure, ax = metric.plot(label="_$x^$")
     figure.canvas.draw()
     assert list(ax.lines[0].get_ydata()) == [0, 2, 3]
@@ -130,3 +130,22 @@ def test_a_path_goes_from_each_valid_position_to_the_next():
     assert metric(path, [0, 1, 1, 1, 0, 1]) == {"path_length": 7, "longest_move": 5}
     metric.update([path, path], [[1, 0, 0, 0, 0, 0], [0] * 6])  # one stands still, one is absent
     assert metric.compute() == {"path_length": 3.5, "longest_move": 2.5}
+
+
+@pytest.mark.parametrize("value", [math.inf, -math.inf])
+def test_an_infinity_shows_where_nan_is_absent(value):
+    curves = CurveMetrics(1)
+    assert curves([[0.0, 1.0], [0.0, value]]) == {"auc": value, "final": value}
+    assert curves.curve().mean.tolist() == [0, value]
+    assert PathMetrics()([[0, 0, 0], [value, 0, 0]])["path_length"] == math.inf
+    gains = sorted([0.0, value])  # the first is chosen
+    assert CandidateRankingMetrics()([1.0, 0.0], gains)["regret"] == math.inf
+    assert SelectionMetrics()(0, gains)["regret"] == math.inf
+
+
+def test_logits_in_one_batch_show_in_the_entropy():
+    metric = SelectionMetrics()
+    metric.update(torch.zeros(2, dtype=torch.uint8), [[1, 2]] * 2, None, [[0.5, 0.5], [0, 0]])
+    assert metric.compute()["entropy"] == pytest.approx(math.log(2))
+    metric.update(0, [1.0, 1.0], probabilities=[-1.0, -2.0])
+    assert metric.compute()["entropy"].isnan()

@@ -57,10 +57,21 @@ class Case:
             assert result[key].item() == pytest.approx(value, rel=rel, abs=1e-12, nan_ok=True), key
 
 
-def floats(rng, *shape, holes=0.0):
+def floats(rng, *shape, holes=0.0, fills=(math.nan, math.inf, -math.inf)):
     values = rng.normal(1.0, 1.0, shape).astype(np.float32)
-    values[rng.random(shape) < holes] = rng.choice([math.nan, math.inf, -math.inf])
+    values[rng.random(shape) < holes] = rng.choice(fills)
     return values
+
+
+def gappy(rng, *shape, holes=0.1):
+    """With NaN for what is absent. An infinity would show in the means, and hide other errors."""
+    return floats(rng, *shape, holes=holes, fills=[math.nan])
+
+
+def masked(rng, *shape):
+    """Values and a mask that covers all that are not finite."""
+    values = floats(rng, *shape, holes=0.1)
+    return values, flags(rng, *shape) & np.isfinite(values)
 
 
 def flags(rng, *shape, share=0.8):
@@ -109,7 +120,7 @@ def draw_episodes(rng, rows):
     """Blocks of whole episodes. Those that span updates have tests of their own."""
     terminated, truncated = flags(rng, rows, 3, share=0.2), flags(rng, rows, 3, share=0.2)
     truncated[-1:] = True
-    return floats(rng, rows, 3, holes=0.05), terminated, truncated
+    return floats(rng, rows, 3), terminated, truncated
 
 
 def expect_episodes(batches):
@@ -125,18 +136,19 @@ TASKS = {"extras": {"cost": "max", "success": "any"}, "groups": ["a", "b", "a"]}
 def draw_tasks(rng, rows):
     cost = floats(rng, rows, 3), flags(rng, rows, 3)
     extras = {"success": flags(rng, rows, 3, share=0.2), "cost": cost}
-    return *draw_episodes(rng, rows), flags(rng, rows, 3), extras
+    rewards, mask = masked(rng, rows, 3)
+    return rewards, *draw_episodes(rng, rows)[1:], mask, extras
 
 
 def expect_tasks(batches):
     loop = oracles.Episodes(3, "same_step", 0.9, TASKS["extras"])
     for batch in batches:
         loop.update(*batch)
-    return oracles.episode_means(loop.done, **TASKS)
+    return loop.means(groups=TASKS["groups"])
 
 
 def draw_selection(rng, rows):
-    gains, weights = floats(rng, rows, 3, holes=0.1).round(), abs(floats(rng, rows, 3)).round(1)
+    gains, weights = gappy(rng, rows, 3).round(), abs(floats(rng, rows, 3)).round(1)
     return rng.integers(-1, 4, rows), gains, flags(rng, rows, 3), weights
 
 
@@ -219,7 +231,7 @@ CASES = {
     ),
     rm.Distribution: Case(
         partial(rm.Distribution, relative_error=0.05),
-        lambda rng, rows: (floats(rng, rows, 2, holes=0.1), flags(rng, rows, 2)),
+        lambda rng, rows: masked(rng, rows, 2),
         expect_distribution,
         bad=(ONES, torch.ones(3)),
         other={"relative_error": 0.1},
@@ -245,7 +257,7 @@ CASES = {
         partial(rm.CandidateRankingMetrics, top_k=(1, 2)),
         lambda rng, rows: (
             floats(rng, rows, 3, holes=0.1).round(),
-            floats(rng, rows, 3, holes=0.1).round(1),
+            gappy(rng, rows, 3).round(1),
             flags(rng, rows, 3),
         ),
         partial(oracles.ranking_means, top_k=(1, 2)),
@@ -255,7 +267,7 @@ CASES = {
     ),
     rm.CurveMetrics: Case(
         partial(rm.CurveMetrics, 3, auc="mean"),
-        lambda rng, rows: (floats(rng, rows, 4, holes=0.1), flags(rng, rows, 4)),
+        lambda rng, rows: (gappy(rng, rows, 4), flags(rng, rows, 4)),
         expect_curves,
         bad=(ONES,),
         other={"auc": "trapezoid"},
@@ -280,7 +292,7 @@ CASES = {
     ),
     rm.PathMetrics: Case(
         rm.PathMetrics,
-        lambda rng, rows: (floats(rng, rows, 4, 3, holes=0.05), flags(rng, rows, 4)),
+        lambda rng, rows: (gappy(rng, rows, 4, 3, holes=0.05), flags(rng, rows, 4)),
         oracles.path_means,
         bad=(ONES.T,),
         gradient_of="path_length",

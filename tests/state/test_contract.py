@@ -17,7 +17,9 @@ from torchmetrics.utilities.exceptions import TorchMetricsUserError
 from torchmetrics.wrappers import BootStrapper, MinMaxMetric, Running
 
 import rri_metrics
+from rri_metrics._state import batches as kept
 from rri_metrics._state import queue
+from rri_metrics._state.packing import VERSION
 from tests.state.cases import CASES, bits, every_case, saved
 from tests.support import raises, unchecked
 
@@ -37,9 +39,9 @@ def batches(case, device):
 @pytest.fixture(autouse=True)
 def fresh_layouts():
     """They remember the limits, which some tests change."""
-    queue.layout_of.cache_clear()
+    kept.layout_of.cache_clear()
     yield
-    queue.layout_of.cache_clear()
+    kept.layout_of.cache_clear()
 
 
 @pytest.fixture
@@ -66,8 +68,8 @@ class TestAnySplit:
         case.check(case.fed(batches, device).compute(), batches)
 
     def test_a_queue_that_fills_and_batches_that_are_cut(self, case, batches, device, monkeypatch):
-        monkeypatch.setattr(queue, "MAX_ROWS", 2)
-        monkeypatch.setattr(queue, "ACCELERATOR_FACTOR", 1)
+        monkeypatch.setattr(kept, "MAX_ROWS", 2)
+        monkeypatch.setattr(kept, "ACCELERATOR_FACTOR", 1)
         case.check(case.fed(batches, device).compute(), batches)
 
     def test_a_long_run_of_like_batches(self, case, device, monkeypatch):
@@ -106,8 +108,7 @@ class TestAnySplit:
         assert described
         for key, statistics in described.items():
             assert list(statistics) == ["count", "mean", "std", "sem", "min", "max", "nonfinite"]
-            if key != "nan_score_rate":  # which only `describe` has
-                assert bits({key: statistics["mean"]}) == bits({key: result[key]})
+            assert bits({key: statistics["mean"]}) == bits({key: result[key]})
 
 
 @every_case
@@ -400,8 +401,8 @@ def test_wrappers_that_need_one_value():
 
 def test_newer_states_are_refused():
     metric = rri_metrics.SelectedRolloutMetrics()
-    with raises(ValueError, "format version 2"):
-        metric.merge_state(rewritten(metric._packed, lambda header: header.update(version=2)))
+    with raises(ValueError, f"format version {VERSION + 1}"):
+        metric.merge_state(rewritten(metric._packed, lambda x: x.update(version=VERSION + 1)))
     with raises(ValueError, "`later`"):
         metric.merge_state(rewritten(metric._packed, lambda x: x["options"].update(later=1)))
 

@@ -8,7 +8,7 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import rri_metrics as rm
-from rri_metrics._state import queue
+from rri_metrics._state import batches, queue
 from tests.support import unchecked
 
 
@@ -96,12 +96,12 @@ def test_floats_under_many_names_share_one_bound(monkeypatch):
 
 
 def test_a_fold_holds_few_large_parts_at_a_time(monkeypatch):
-    monkeypatch.setattr(queue, "MAX_ROWS", 10)
-    queue.layout_of.cache_clear()
+    monkeypatch.setattr(batches, "MAX_ROWS", 10)
+    batches.layout_of.cache_clear()
     metric, merged = rm.Distribution(relative_error=1e-4), []
     merge = metric._store._merge
     metric._store._merge = lambda *parts: merged.append(len(parts)) or merge(*parts)
     metric.update(torch.arange(80.0))
-    queue.layout_of.cache_clear()
+    batches.layout_of.cache_clear()
     assert metric.compute()["count"] == 80
     assert max(merged) <= 3

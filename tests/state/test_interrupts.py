@@ -4,6 +4,7 @@ A signal handler runs between two lines of the main thread, and so does a trace 
 """
 
 import copy
+import multiprocessing
 import sys
 import threading
 from functools import partial
@@ -13,8 +14,7 @@ import numpy as np
 import pytest
 
 import rri_metrics as rm
-from rri_metrics._state import queue
-from rri_metrics.metrics import _agents
+from rri_metrics._state import lanes, queue
 from tests.state.cases import CASES, bits, every_case, saved
 from tests.support import raises, unchecked
 
@@ -28,8 +28,7 @@ FILES = {rm.SelectedRolloutMetrics: (PACKAGE,), rm.AgentMetrics: STORE, rm.Episo
 
 @pytest.fixture(autouse=True)
 def short_queue(monkeypatch):
-    for module in (queue, _agents):
-        monkeypatch.setattr(module, "LANE_FLOATS", 2)
+    monkeypatch.setattr(lanes, "LANE_FLOATS", 2)
     monkeypatch.setattr(queue.BatchQueue, "is_full", lambda self, held: self.length >= 2)
     with unchecked():
         yield
@@ -182,7 +181,7 @@ def test_floats(handler):
                 metrics.get_mean("a")
 
     done = []
-    for metrics, result, _ in stopped_everywhere(prepare, call, handler, (*STORE, queue.__file__)):
+    for metrics, result, _ in stopped_everywhere(prepare, call, handler, (*STORE, lanes.__file__)):
         metrics.log("a", 32.0)
         total = round(metrics.get_mean("a") * metrics.describe()["a"]["count"].item())
         finished = 33 + sum(done) + (0 if handler in (interrupt, saved) else 100)
@@ -259,3 +258,33 @@ def test_a_subclass_may_reset_and_assign_in_compute(case):
         case.check(metric.compute(), [batch])
         case.check(metric.last, [batch])
         assert not metric.update_called
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+@pytest.mark.parametrize("cls", [rm.SelectedRolloutMetrics, rm.AgentMetrics, rm.EpisodeMetrics])
+def test_a_child_that_is_forked_while_a_thread_is_inside_a_metric(cls):
+    case, inside, forked = CASES[cls], threading.Event(), threading.Event()
+    batches = [case.batch(seed) for seed in range(3)]
+    metric = case.fed(batches[:1])
+
+    def pause(line):
+        if sys._getframe(2).f_code.co_name == "_extended":  # which runs under the lock
+            inside.set()
+            forked.wait(60)
+
+    def child():
+        case.call(metric.update, batches[2])
+        case.check(metric.compute(), batches[::2])
+
+    job = partial(case.call, metric.update, batches[1])
+    thread = threading.Thread(target=run_traced, args=(job, pause, STORE), daemon=True)
+    thread.start()
+    assert inside.wait(60)
+    process = multiprocessing.get_context("fork").Process(target=child)
+    process.start()
+    forked.set()
+    process.join(20)
+    process.kill()
+    thread.join(60)
+    assert process.exitcode == 0
+    case.check(metric.compute(), batches[:2])

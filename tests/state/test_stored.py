@@ -5,6 +5,7 @@ from functools import partial
 
 import pytest
 import torch
+from torch.utils._pytree import tree_map_only
 
 from rri_metrics._state.packing import VERSION
 from tests.state.cases import CASES, NAMES, draw_named, saved
@@ -31,7 +32,6 @@ def path(name, version):
 def views(metric):
     """All that a user can read from the metric."""
     seen = {"compute": metric.compute(), "describe": metric.describe()}
-    seen["describe"].pop("nan_score_rate", None)  # newer than its metric's file
     for name in ("histograms", "histogram", "curve"):
         if hasattr(metric, name):
             view = getattr(metric, name)()
@@ -53,15 +53,55 @@ def example(case):
     return metric
 
 
-@pytest.mark.parametrize("version", range(1, VERSION + 1))
+TOOK_INFINITY_AS_ABSENT = (
+    "CandidateRankingMetrics",
+    "CurveMetrics",
+    "PathMetrics",
+    "SelectionMetrics",
+)
+
+
+def without_infinity(values):
+    return values.masked_fill(values.isinf(), torch.nan) if values.is_floating_point() else values
+
+
+def as_now(name, then):
+    """What a release that left values out of its means showed, as the present rules give it."""
+    result, described = dict(then["compute"]), then["describe"]
+    if name == "CurveMetrics":  # those were absent
+        described = {key: own | {"nonfinite": torch.tensor(0)} for key, own in described.items()}
+    failed = {key for key, own in described.items() if own["nonfinite"]}
+    failed = set() if name == "SelectedRolloutMetrics" else failed
+    over = {f"mean_over_groups/{key.split('/')[-1]}" for key in failed if "/" in key}
+    described = {key: own for key, own in described.items() if key not in over}
+    return then | {"compute": result, "describe": described}, failed | over
+
+
+def check(name, version, metric, then):
+    now = views(metric)
+    if version == 1:
+        then, failed = as_now(name, then)
+        for key in failed:
+            assert not now["compute"].pop(key).isfinite()
+            del then["compute"][key]
+        now["compute"].pop("nan_score_rate", None)  # newer than its metric's file
+        now["describe"] = {key: now["describe"][key] for key in then["describe"]}
+    torch.testing.assert_close(now, then, equal_nan=True)
+
+
 @pytest.mark.parametrize("name", EXPORTED)
-def test_a_stored_checkpoint_gives_the_stored_results(name, version):
-    stored = torch.load(path(name, version), weights_only=True)
-    case, metric = EXPORTED[name], EXPORTED[name].make()
-    metric.load_state_dict(stored["state_dict"])
-    torch.testing.assert_close(views(metric), stored["loaded"], equal_nan=True)
-    case.call(metric.update, stored["batch"])
-    torch.testing.assert_close(views(metric), stored["updated"], equal_nan=True)
+def test_stored_checkpoints_give_the_stored_results_and_go_on(name):
+    assert path(name, VERSION).exists()
+    for version in filter(lambda x: path(name, x).exists(), range(1, VERSION + 1)):
+        stored = torch.load(path(name, version), weights_only=True)
+        case, metric = EXPORTED[name], EXPORTED[name].make()
+        metric.load_state_dict(stored["state_dict"])
+        check(name, version, metric, stored["loaded"])
+        batch = stored["batch"]
+        if version == 1 and name in TOOK_INFINITY_AS_ABSENT:
+            batch = tree_map_only(torch.Tensor, without_infinity, batch)
+        case.call(metric.update, batch)
+        check(name, version, metric, stored["updated"])
 
 
 def test_a_checkpoint_without_nan_scores_counts_none():

@@ -8,7 +8,8 @@ from torchmetrics import MetricCollection
 from torchmetrics.utilities.exceptions import TorchMetricsUserError
 
 import rri_metrics as rm
-from tests.state.cases import saved
+from rri_metrics._state import Moments, MomentsMetric
+from tests.state.cases import CASES, saved
 from tests.support import raises
 
 
@@ -57,7 +58,7 @@ def test_a_table_keeps_its_own_keywords_in_a_collection():
     assert MetricCollection([Scaled(keys=["row"])])({"a": 1.0}, scale=9, row=0, other=1) == {"a": 9}
 
 
-def test_episodes_with_a_preset_option_or_an_attribute_of_its_name():
+def test_episodes_with_a_preset_option():
     class Windowed(rm.EpisodeMetrics):
         def __init__(self, window=100):
             super().__init__(1, autoreset="same_step", window=window)
@@ -65,8 +66,6 @@ def test_episodes_with_a_preset_option_or_an_attribute_of_its_name():
     plain = rm.EpisodeMetrics(1, autoreset="same_step")
     with raises(ValueError, "`window` is 100 here, but None"):
         Windowed().load_state_dict(saved(plain))
-    plain.window = plain.extras = plain.groups = "the user's own"
-    assert plain([2.0], [True], False)["return"] == 2
 
 
 @pytest.mark.parametrize("empty", [torch.ones(0), []])
@@ -77,3 +76,15 @@ def test_the_default_device_stays_out_of_the_state(empty):
         metric.compute()
     metric.update({"a": 1.0})
     assert metric.compute() == {"a": 1}
+
+
+@pytest.mark.parametrize(
+    "case", [case for case in CASES.values() if isinstance(case.make(), MomentsMetric)]
+)
+def test_a_wrapper_gets_each_rows_samples_and_the_metric_nothing(case):
+    metric, batch = case.make(), case.batch(0, rows=7)
+    samples = metric._samples_of(batch, {}, gradients=False)
+    assert {own.values.shape[1] for own in samples} == {7}
+    moments = Moments.empty().merge(*(own.moments() for own in samples))
+    case.check(metric._in_results(moments).means(finite_only=metric._finite_only), [batch])
+    case.check(metric.compute(), [])

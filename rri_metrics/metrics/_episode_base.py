@@ -1,0 +1,141 @@
+"""Where the running episodes of `EpisodeMetrics` live, and how they are saved.
+
+They follow the steps: NumPy arrays on the CPU, and tensors on an accelerator or with gradients.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from rri_metrics._host import on_host
+from rri_metrics._inputs import Array, move
+from rri_metrics._state import (
+    Batch,
+    CarryingMetric,
+    Content,
+    Counts,
+    EpisodeState,
+    different,
+    stored,
+)
+from rri_metrics.functional._episodes import Outcome
+from rri_metrics.functional._numerics import quietly, suits_numpy
+from rri_metrics.functional._running import Running
+from rri_metrics.metrics._steps import StepFormat
+
+CPU = torch.device("cpu")
+
+
+class EpisodeBase(CarryingMetric[EpisodeState, Running]):
+    """Holds finished episodes as its state, and running ones as its local value."""
+
+    _kind = "episodes"
+    _format: StepFormat
+    _groups: tuple[str, ...] | None
+
+    # Following the steps
+
+    def _placing(self, arrays: Sequence[Array]) -> Callable[[Array], Array]:
+        """What brings an array to where the episodes of these inputs are worked out."""
+        tensors = [x for x in arrays if isinstance(x, Tensor)]
+        # An accelerator's steps stay there even if the metric is on the CPU, so that none waits.
+        device = next((x.device for x in tensors if not x.is_cpu and not x.is_mps), self._home)
+        self._admit(device, *(x.device for x in tensors))
+        if self._keeps_gradients and not suits_numpy(*tensors):
+            return partial(on_device, device=device)
+        return on_host if device == CPU else lambda x: on_device(x, device).detach()
+
+    def _follow(self, rule: Callable[..., Outcome], like: Array, *given: object) -> None:
+        """Commit `rule(running, rules, *given)`, on arrays of the type and place of `like`."""
+        rules = self._format.rules
+
+        def step(running: Running) -> tuple[Running, Sequence[Batch]]:
+            if type(like) is not np.ndarray or type(running.number) is not np.ndarray:
+                running = placed_like(running, like)
+            running, ends = rule(running, rules, *given)
+            return running, () if ends is None else [self._batch(None, ends)]
+
+        self._advance(step)
+
+    # The state
+
+    def _with_local(self, state: EpisodeState, local: Running) -> EpisodeState:
+        if not self._format.extras:
+            return state
+        had = state.had.values
+        return replace(state, had=Counts(had.maximum(on_device(local.seen, had.device).long())))
+
+    def _absorbed(self, own: EpisodeState, other: EpisodeState) -> EpisodeState:
+        return own.merge(replace(other, recent=other.recent.apart_from(own.recent)))
+
+    def _after_reset(self, local: Running) -> tuple[EpisodeState, Running]:
+        return self._empty, local._replace(number=local.number * 0)
+
+    # Checkpoints
+
+    def _to_save(self, local: Running) -> Sequence[object]:
+        own = local.mapped(partial(on_device, device=self._home))
+        returns, discounted, _, *rest = own.sums  # the discount follows from the length
+        return [(returns, discounted, *rest), *own[1:], self._groups]
+
+    def _loaded_local(self, saved: Sequence[Any], state: EpisodeState, source: str) -> Running:
+        (returns, discounted, length, *blocks), *flags, clock, groups = saved
+        if len(length) != self._format.envs:
+            raise different("num_envs", self._format.envs, len(length), source)
+        if groups != self._groups:
+            raise different("groups", self._groups, groups, source)
+        like = self._format.start()
+        discount = quietly(np.power, self._format.rules.gamma, on_host(length))
+        sums = zip((returns, discounted, discount, length, *blocks), like.sums, strict=True)
+        shaped = tuple(x.reshape(fresh.shape) for x, fresh in sums)
+        return Running._make([shaped, *flags, clock]).mapped(lambda x: on_host(x).copy())
+
+    def _upgraded(self, content: Content) -> Content:
+        """Version 1 had either totals or recent rows, no steps, and a count for every extra."""
+        blank = self._initial[0]
+        state, old = stored(blank), content["state"]
+        if "samples" in old:  # each row becomes a step of its own
+            rows = len(old["samples"])
+            step = torch.arange(-rows, 0, device="cpu")
+            widest = dict(zip(blank.recent.keys, blank.recent.widest, strict=True))
+            most = [widest.get(key, 1) for key in old["keys"]]
+            state["recent"] = old | {"step": step, "widest": most}
+        else:
+            state["totals"] = old
+        state["had"] = {"values": torch.ones_like(blank.had.values)}
+        local = content.get("local")
+        return content | {"state": state, "local": local and self._upgraded_local(local)}
+
+    def _upgraded_local(self, saved: Sequence[Any]) -> list[object]:
+        returns, discounted, length, skipping, number = saved[:5]
+        extras, groups = saved[5:] or ((), None)
+        values, counts, reductions = extras[::2], extras[1::2], self._format.rules.extras
+        blocks = [[values[i] for i in own] for own in reductions.columns.values()]
+        if reductions.counted:
+            blocks.append([counts[i].double() for i in reductions.counted])
+        sums = [returns, discounted, length, *(torch.stack(columns, 1) for columns in blocks)]
+        seen = torch.tensor([bool(count.any()) for count in counts], dtype=torch.bool, device="cpu")
+        return [sums, skipping, torch.zeros_like(skipping), number, seen, 0, groups]
+
+
+def on_device(array: Array, device: torch.device) -> Tensor:
+    return move(torch.from_numpy(array.copy()) if isinstance(array, np.ndarray) else array, device)
+
+
+def placed_like(running: Running, like: Array) -> Running:
+    """`running` in arrays of the type of `like`, and on its device."""
+    if isinstance(like, np.ndarray):
+        return running.mapped(on_host)
+
+    def placed(array: Array) -> Tensor:
+        tensor = on_device(array, like.device)
+        # Outside inference mode, autograd may save it.
+        stale = tensor.is_inference() and not torch.is_inference_mode_enabled()
+        return tensor.clone() if stale else tensor
+
+    return running.mapped(placed)
