@@ -41,6 +41,13 @@ _NUMBERS = (float, int, np.floating, np.integer)
 class BaseMetrics(CarryingMetric[Tracked, Names]):
     """The abstract base of `AgentMetrics` and `MultiAgentMetrics`.
 
+    A registered name without data is NaN. A name that would give an `agent/...` key, or the key of
+    another name, is refused. An accelerator's tensors are queued where they are, and copied when
+    the metrics are read or about a thousand have gathered.
+
+    `forward` and `merge_state` leave the attributes below alone. A checkpoint gives scores and
+    fitness back as floats and lists. Without agents, the columns of a row are numbered from 0.
+
     Args:
         fitness_window: How many fitness values are kept.
         nonscalar_window: How many samples each histogram keeps.

@@ -52,6 +52,27 @@ _LENGTH = "length"
 class CollectorMetrics(MergeableMetric[Collected]):
     """Totals, pooled ratios and episode means from the telemetry of `reinfors` batches.
 
+    | key after `sampling/` | rule |
+    | --- | --- |
+    | `decisions`, `infer_calls`, `infer_rows`, `infer_seconds`, `padded_rows` | sum |
+    | `requested_rows`, `cache_lookups`, `cache_hits`, `terminal_sims`, `depthcap_sims` | sum |
+    | `shared_rows`, `fresh_rows`, `hit_rows`, `extra_eval_rows`, `traversals` | sum |
+    | `advantage_samples`, `strategy_samples`, `collect_seconds`, those in `counters` | sum |
+    | `max_depth` | maximum |
+    | `mean_leaves`, `mean_rounds`, `mean_expansions` | mean, weighted by `decisions` |
+    | `mean_sigma`, `mean_disagreement` | likewise |
+    | `rows_per_infer_call` | `infer_rows / infer_calls` |
+    | `physical_batch_size` | `(infer_rows + padded_rows) / infer_calls` |
+    | `rows_per_second` | `infer_rows / infer_seconds` |
+    | `cache_hit_rate` | `cache_hits / cache_lookups` |
+    | `rows_saved` | `requested_rows - infer_rows` |
+    | `terminal_fraction` | `terminal_sims / (terminal_sims + depthcap_sims)` |
+
+    Each key pools the calls that had all its fields: it is absent if there was none, and NaN if its
+    denominator is 0. Sums are int64, unless the name ends in `_seconds` or a value was no whole
+    number. `episodes/count`, `episodes/mean_length` and `episodes/mean_return_player_<i>` are over
+    all episodes.
+
     Args:
         counters: More fields to sum. Other unknown fields are ignored.
         nonscalar_window: How many episodes each rank keeps for `histograms()`.

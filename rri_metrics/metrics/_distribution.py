@@ -34,7 +34,8 @@ class Distribution(MergeableMetric[Sketch]):
     Args:
         quantiles: Each between 0 and 1.
         relative_error: How far a quantile may be from NumPy's with `method="lower"`; at least
-            0.0001 and below 1.
+            0.0001 and below 1. It is relative to the value, not to the spread, so subtract 1000
+            from values near 1000 ± 1.
         **metric_kwargs: The keywords of `torchmetrics.Metric`.
     """
 

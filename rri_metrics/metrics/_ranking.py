@@ -20,7 +20,8 @@ class CandidateRankingMetrics(MomentsMetric):
     `compute()` gives means over decisions: `top<k>_hit` (a best candidate is among the k highest
     scores), `regret` (best gain minus chosen gain), `spearman` and `valid_candidates`. Tied scores
     count by their expectation under a random order. `nan_score_rate` is the share of the valid
-    candidates whose score is NaN.
+    candidates whose score is NaN. A decision without a valid candidate counts only in
+    `valid_candidates`. `spearman` uses average ranks.
 
     Args:
         top_k: The k of each hit rate.

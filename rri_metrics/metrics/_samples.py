@@ -55,9 +55,11 @@ class SampleMetrics(MomentsMetric):
     def measure(self, *args: Any, **kwargs: Any) -> Mapping[str, object]:
         """The samples of one batch under each key, or `(samples, valid_mask)` of one shape.
 
-        Each element is a sample. A masked one is absent, and any other that is not finite shows in
-        its mean. Autocast is off, and the arguments have gradients only in `forward`. They arrive
-        like this:
+        Each element is a sample, and keys may have different numbers of them. A masked sample is
+        absent, and any other that is not finite shows in its mean.
+
+        A `MetricCollection` filters keywords by this signature. Autocast is off, and the arguments
+        have gradients only in `forward`. They arrive like this:
 
         - A tensor, an array or a list of numbers is a tensor on the metric's device, which may be
           the caller's own: half precision as float32, Python floats as float64, integers as int64.

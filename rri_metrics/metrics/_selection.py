@@ -19,7 +19,8 @@ class SelectionMetrics(SampleMetrics):
     A candidate is valid if it is unmasked and its gain is not NaN. `compute()` gives:
 
     - over the decisions whose choice is valid: `regret` (best gain minus chosen gain), `rank` (1
-      plus the number of better candidates) and `percentile` (1 for the best, 0 for the worst);
+      plus the number of better candidates) and `percentile` (1 - (rank - 1) / (n - 1) of n
+      valid candidates, and 1 if n is 1);
     - over all decisions: `invalid_choice_rate` and `valid_candidate_rate`;
     - over those with some probability on a valid candidate: `entropy` in nats, renormalised over
       the valid ones. Numbers that cannot be probabilities, such as logits, make it NaN.

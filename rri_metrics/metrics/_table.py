@@ -14,6 +14,7 @@ from rri_metrics._options import choice, distinct_names
 from rri_metrics._state import Block, MergeableMetric, Moments, Rows, at, synced
 from rri_metrics._typing import DataFrame
 from rri_metrics.metrics._table_rows import all_rows, distinct_rows, label_column
+from rri_metrics.metrics._tracker import Episodes
 
 
 class ScoreTable(MergeableMetric[Rows]):
@@ -62,10 +63,12 @@ class ScoreTable(MergeableMetric[Rows]):
 
         Args:
             scores: `[B]` values by name: a mapping, or a named tuple such as the result of
-                `summarize_rollouts`. Scalars are one row.
+                `summarize_rollouts` or `EpisodeTracker.update`. Scalars are one row.
             **labels: Every key: one string or number for all rows, or B of them.
         """
         named = scores._asdict() if hasattr(scores, "_asdict") else scores
+        if isinstance(scores, Episodes):
+            named = dict(zip(scores._fields, scores[:6], strict=False)) | scores.extras
         columns = {name: as_operand(name, x) for name, x in named_items("scores", named)}
         if labels.keys() != set(self._keys):
             raise ValueError(f"Expected the labels {list(self._keys)}, got {list(labels)}.")

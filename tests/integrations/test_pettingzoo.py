@@ -37,7 +37,7 @@ def test_agents_that_come_and_go():
     ]
     *early, done = (tracker.update(**episode_steps("abc", *step)) for step in game)
     assert [len(x.env) for x in early] == [0, 0]
-    assert [x.tolist() for x in done[2:]] == [[[3, 8, 0]], [[2, 2, 0]], [3], [True]]
+    assert [x.tolist() for x in done[2:6]] == [[[3, 8, 0]], [[2, 2, 0]], [3], [True]]
     with raises(ValueError, r"lacks \['b'\]"):
         episode_steps("a", *game[1])
     with raises(ValueError, "reset"):

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from torch.utils.data import DistributedSampler
 from torchmetrics import MetricCollection
 
-from rri_metrics import Distribution, ScoreTable, SelectedRolloutMetrics
+from rri_metrics import Distribution, EpisodeTracker, ScoreTable, SelectedRolloutMetrics
 from rri_metrics.functional import summarize_rollouts
 from tests.state.cases import saved
 from tests.support import raises, run_ranks
@@ -26,6 +26,13 @@ def test_a_summary_goes_in_as_it_is():
     expected = SelectedRolloutMetrics()(*batch)
     expected["valid_endpoint"] = expected.pop("valid_endpoint_rate")
     assert table.compute() == expected
+
+
+def test_finished_episodes_go_in_with_their_extras():
+    tracker = EpisodeTracker(1, autoreset="same_step", extras={"cost": "sum"})
+    table = ScoreTable(keys=["rollout"])
+    table.update(tracker.update([2.0], [True], False, extras={"cost": [3.0]}), rollout=0)
+    assert (table.compute()["episode_return"], table.compute()["cost"]) == (2, 3)
 
 
 ROW = st.tuples(st.sampled_from("ab"), st.integers(-2, 2), st.sampled_from("xy"), st.floats(-9, 9))

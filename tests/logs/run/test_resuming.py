@@ -185,7 +185,7 @@ def test_agents_and_extras(run):
 
 def test_an_extra_named_like_another_series_is_refused(run):
     done = EpisodeTracker(1, autoreset="same_step").update([1.0], [True], [False])
-    done.extras = {"length": done.episode_return}
+    done = done._replace(extras={"length": done.episode_return})
     with raises(ValueError, "no extra named like the series `length`"):
         run.log_finished(done, rl_step=0)
     assert run.list_series() == []
