@@ -12,6 +12,7 @@ import gymnasium as gym
 import numpy as np
 import torch.distributed as dist
 
+from rri_metrics import EvalSampler
 from rri_metrics.integrations.gymnasium import TrackEpisodes
 from rri_metrics.logs import ConsoleSink, TensorBoardSink
 
@@ -19,9 +20,9 @@ ENVS = 5  # over all ranks
 NOISE = (1.0, 0.3, 0.1)  # stands in for training: the policy gets steadier
 
 
-def evaluate(envs: TrackEpisodes, ids: range, noise: float) -> None:
+def evaluate(envs: TrackEpisodes, ids: list[int], noise: float) -> None:
     envs.metrics.reset()
-    observations, _ = envs.reset(seed=list(ids))
+    observations, _ = envs.reset(seed=ids)
     generators = [np.random.default_rng(index) for index in ids]
     while not envs.metrics.finished:
         lean = observations[:, 2] + 0.2 * observations[:, 3]
@@ -35,11 +36,11 @@ def main() -> None:
     out = parser.parse_args().out
     if "RANK" in os.environ:  # set by torchrun
         dist.init_process_group("gloo")
-    rank, ranks = (dist.get_rank(), dist.get_world_size()) if dist.is_initialized() else (0, 1)
-    if ranks > ENVS:
+    sampler = EvalSampler(range(ENVS))
+    if sampler.num_replicas > ENVS:
         parser.error(f"there are only {ENVS} environments to share among the ranks")
 
-    ids = range(rank, ENVS, ranks)
+    ids = list(sampler)
     plain = gym.make_vec("CartPole-v1", len(ids), vectorization_mode="sync", max_episode_steps=150)
     envs = TrackEpisodes(plain, gamma=0.99, episodes_per_env=3)
     with TensorBoardSink(out) as board, ConsoleSink() as console:  # only rank 0 writes

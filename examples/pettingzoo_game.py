@@ -12,7 +12,7 @@ import pettingzoo
 import torch
 import torch.distributed as dist
 
-from rri_metrics import MultiAgentMetrics
+from rri_metrics import EvalSampler, MultiAgentMetrics
 
 GAMES, ROUNDS = 7, 40
 
@@ -45,14 +45,14 @@ def play(env: pettingzoo.ParallelEnv, metrics: MultiAgentMetrics, seed: int) -> 
 def main() -> None:
     if "RANK" in os.environ:  # set by torchrun
         dist.init_process_group("gloo")
-    rank, ranks = (dist.get_rank(), dist.get_world_size()) if dist.is_initialized() else (0, 1)
+    games = EvalSampler(range(GAMES))
     env = pettingzoo.make("parallel", "classic/rps-v2", max_cycles=ROUNDS)
     metrics = MultiAgentMetrics(env.possible_agents)
-    for game in range(rank, GAMES, ranks):
+    for game in games:
         play(env, metrics, seed=game)
 
     results, histograms = metrics.compute(), metrics.histograms()  # on every rank
-    if rank == 0:
+    if games.rank == 0:
         for key, value in results.items():
             print(f"{key:24}{value.item():.6g}")
         for key, actions in histograms.items():
