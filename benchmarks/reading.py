@@ -1,4 +1,4 @@
-"""How the time of `read_results` grows with the number of runs, and TensorBoard's own reader."""
+"""`read_results` against Arrow's and TensorBoard's own readers, and with more and more runs."""
 
 import shutil
 import tempfile
@@ -7,6 +7,8 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
+from pyarrow import csv
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from benchmarks.measure import best_times, duration, print_table
@@ -28,6 +30,36 @@ def write_run(kind: str, path: Path, points: int) -> Path:
     title = '#{"t_start": 0.0}\n' if kind == "monitor.csv" else ""
     path.write_text(f"{title}r,l,t\n" + "".join(f"{x},10,{t}\n" for t, x in enumerate(values)))
     return path
+
+
+def one_table(folder: Path) -> Iterator[list[str]]:
+    labels = {
+        "policy": [f"policy_{number}" for number in range(5)],
+        "task": [f"task-{number}" for number in range(20)],
+        "seed": range(10),
+        "step": range(0, 1_000_000, 1_000),
+    }
+    frame = pd.MultiIndex.from_product(labels.values(), names=list(labels)).to_frame(index=False)
+    frame["return"] = np.random.default_rng(0).normal(size=len(frame))
+    frame.to_csv(plain := folder / "table.csv", index=False)
+    frame.to_parquet(parquet := folder / "table.parquet")
+    frame.to_csv(quoted := folder / "quoted.csv", index=False, quoting=2, lineterminator="\r\n")
+    frame.sample(frac=1, random_state=0).to_csv(shuffled := folder / "shuffled.csv", index=False)
+
+    def arrow(path: Path) -> pd.DataFrame:
+        return csv.read_csv(path, csv.ReadOptions(use_threads=False)).to_pandas(use_threads=False)
+
+    files = {
+        "CSV": (plain, plain),
+        "Parquet": (parquet, plain),
+        "CSV with quotes and CRLF": (quoted, quoted),
+        "CSV, shuffled": (shuffled, shuffled),
+    }
+    for title, (path, text) in files.items():
+        read = partial(read_results, path, "return")
+        assert read()["return"].equals(arrow(text)["return"])
+        theirs, ours = best_times(partial(arrow, text), read, rounds=5)
+        yield [title, duration(theirs), duration(ours), f"{ours / theirs:.2f}x"]
 
 
 def many_runs(folder: Path) -> Iterator[list[str]]:
@@ -57,6 +89,11 @@ def events(folder: Path, points: int) -> Iterator[list[str]]:
 
 def main(points: int = 20_000) -> None:
     with tempfile.TemporaryDirectory() as folder:
+        print_table(
+            "A table of a million rows, against `pyarrow.csv.read_csv(...).to_pandas()`; one thread",
+            ["file", "pyarrow, of the CSV", "read_results", "times as long"],
+            one_table(Path(folder)),
+        )
         print_table(
             f"read_results on run files of {POINTS} steps; ten times as long is linear",
             ["format", "100 files", "1,000 files", "ratio"],

@@ -1,89 +1,155 @@
-"""Join the pieces of all files into the tidy table."""
+"""Stack the pieces of all files into the tidy table."""
 
-from collections.abc import Iterable, Mapping, Sequence
-from contextlib import suppress
-from typing import Any
+import unicodedata
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+from functools import lru_cache
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 
-from rri_metrics._results._cells import Labels
-from rri_metrics._results._gather import Piece
+from rri_metrics._notes import Note
+from rri_metrics._results._cells import Cells, as_labels, one_label
+from rri_metrics._results._names import LABEL_ROLES, gist, role_of
+from rri_metrics._results._numbers import numbers_if_all, whole
+from rri_metrics._results._pieces import Piece, column_of, label_columns, rows_by_run
 from rri_metrics._results._query import STEP, Query
-from rri_metrics._roles import candidates
+from rri_metrics._results._settings import idle_labels, telling_keys
+from rri_metrics._wording import some
+
+_TOTALS = {"total", "grand total", "sum", "mean", "average", "all"}
 
 
 def assemble(
-    pieces: Sequence[Piece], labels: Mapping[str, Labels], query: Query, step_label: str | None
+    pieces: Sequence[Piece], query: Query, asked: Collection[str], notes: list[Note]
 ) -> pd.DataFrame:
-    """`step_label` is the label that holds the steps, if one does."""
-    if STEP in labels:
-        _label_by_step(pieces, labels[STEP])
-    table = pd.DataFrame(index=range(sum(map(len, pieces))))
-    for name, column in labels.items():
-        has = [name in piece.labels for piece in pieces]
-        if name not in query.glimpsed:
-            _check_all_or_none(name, has, pieces)
-        if any(has):
-            codes = (piece.labels[name] if name in piece.labels else column[""] for piece in pieces)
-            table[name] = column.decode(_joined(codes, pieces, np.intc))
-    steps = _steps(pieces, query) if step_label is None else _as_steps(table.pop(step_label))
-    runs = list(table.columns)
-    if steps is not None:
-        table[STEP] = whole(steps)
-    for score in query.scores:
-        table[score] = _joined((piece.scores.get(score, np.nan) for piece in pieces), pieces)
-    others = [
-        x for x in dict.fromkeys(x for piece in pieces for x in piece.others) if x not in table
+    """`asked` are the labels that were named as such, and so stay text."""
+    keys, idle = telling_keys(pieces), idle_labels(pieces, query)
+    columns = _stacked([_columns(piece, keys, idle, query) for piece in pieces], query)
+    is_ordered = any(piece.is_ordered for piece in pieces)
+    if query.step_label is not None:
+        columns[STEP] = _placeholder_steps(query.step_label, columns.pop(query.step_label))
+        is_ordered = True
+    for name in columns.keys() & {*query.placeholders} - {*asked}:
+        if role_of(name) == "step" and (steps := _label_numbers(columns[name])) is not None:
+            columns[name] = steps
+    is_ordered &= STEP in columns and STEP not in (*query.scores, *asked)
+    is_ordered = is_ordered and pa.types.is_floating(columns[STEP].type)
+
+    first = [*query.labels, *([STEP] if is_ordered else []), *query.scores]
+    others = [name for name, cells in columns.items() if cells.null_count < len(cells)]
+    table = pa.table({name: columns[name] for name in (*first, *others) if name in columns})
+    for name in label_columns(table):
+        labels = _evened_out(table[name].combine_chunks())
+        table = table.set_column(table.column_names.index(name), name, labels)
+        if totals := [x for x in labels.dictionary.to_pylist() if x.casefold() in _TOTALS]:
+            text = f"{some(totals)} counts as a {name}. If its rows are totals, remove them."
+            notes.append(Note(text))
+    return _frame(_in_order(table) if is_ordered else table, query.scores)
+
+
+def _columns(
+    piece: Piece, keys: Sequence[str], idle: Collection[str], query: Query
+) -> dict[str, Cells]:
+    size = len(piece.table)
+    columns = dict(zip(piece.table.column_names, piece.table.columns, strict=True))
+    if piece.is_ordered and STEP in query.labels:  # A log's steps can serve as a label.
+        columns[STEP] = as_labels(pa.array(whole(column_of(piece.table, STEP))))
+    labels = {x: one_label(label, size) for x, label in piece.labels.items() if x not in idle}
+    for key in keys:
+        if key in piece.config and key not in columns and key not in (*query.scores, STEP):
+            value = piece.config[key]
+            is_label = role_of(key) in LABEL_ROLES
+            columns[key] = one_label(value, size) if is_label else pa.repeat(_typed(value), size)
+    return labels | columns | labels
+
+
+@lru_cache(maxsize=1024)
+def _typed(value: str) -> pa.Scalar:
+    text = pa.array([value])
+    numbers = numbers_if_all(text)
+    return (text if numbers is None else numbers)[0]
+
+
+def _stacked(pieces: Sequence[dict[str, Cells]], query: Query) -> dict[str, Cells]:
+    """A column is missing where a piece lacks it, and text if any piece has text in it."""
+    spellings = {gist(STEP): STEP} if any(STEP in columns for columns in pieces) else {}
+    asked = {*query.labels, *query.scores}
+    types = defaultdict(set)
+    renamed = []
+    for columns in pieces:
+        own: dict[str, Cells] = {}
+        for name, cells in columns.items():
+            # One file may say `Seed` and the next `seed`.
+            usual = name if name in asked else spellings.setdefault(gist(name), name)
+            name = name if usual in columns or usual in own else usual
+            own[name] = cells
+            types[name].add(cells.type)
+        renamed.append(own)
+    mixed = {name for name, own in types.items() if len(own) > 1}
+    tables = [
+        pa.table({name: _spelled(cells) if name in mixed else cells for name, cells in own.items()})
+        for own in renamed
     ]
-    roles = {x for role in ("policy", "task", "scene", "run") for x in candidates(role, others)}
-    for name in others:
-        table[name] = _joined((piece.others.get(name) for piece in pieces), pieces, object)
-        if name not in roles:
-            with suppress(ValueError):
-                table[name] = pd.to_numeric(table[name])
-    if steps is None:
-        return table
-    keys = [table.groupby(runs, sort=False, observed=True).ngroup().to_numpy()] if runs else []
-    return table.take(np.lexsort([steps, *keys])).reset_index(drop=True)
+    table = pa.concat_tables(tables, promote_options="default")
+    return dict(zip(table.column_names, table.columns, strict=True))
 
 
-def whole(steps: np.ndarray) -> np.ndarray:
-    """As integers, if they all are."""
-    return steps.astype(np.int64) if ((steps % 1 == 0) & (abs(steps) < 2**63)).all() else steps
+def _spelled(cells: Cells) -> Cells:
+    return cells.cast(pa.string())
 
 
-def _joined(parts: Iterable[Any], pieces: Sequence[Piece], dtype: type = float) -> np.ndarray:
-    """One column, from a value or an array for each piece."""
-    each = zip(parts, pieces, strict=True)
-    return np.concatenate([np.broadcast_to(part, len(piece)) for part, piece in each], dtype=dtype)
-
-
-def _label_by_step(pieces: Sequence[Piece], labels: Labels) -> None:
-    """A log's steps can serve as a label, as a table's column `step` can."""
-    for piece in pieces:
-        if STEP not in piece.labels and piece.steps is not None:
-            steps, inverse = np.unique(whole(piece.steps), return_inverse=True)
-            piece.labels[STEP] = np.array([labels[str(step)] for step in steps.tolist()])[inverse]
-
-
-def _steps(pieces: Sequence[Piece], query: Query) -> np.ndarray | None:
-    has = [piece.steps is not None for piece in pieces]
-    if not any(has) or STEP in (*query.labels, *query.scores):
+def _label_numbers(cells: Cells) -> Cells | None:
+    """Labels as finite numbers, if they all are."""
+    if not pa.types.is_dictionary(cells.type):
         return None
-    if query.step is not None:
-        _check_all_or_none(query.step, has, pieces)
-    return _joined((np.nan if piece.steps is None else piece.steps for piece in pieces), pieces)
+    labels = cells.combine_chunks()
+    numbers = numbers_if_all(labels.dictionary)
+    if numbers is None or not pc.all(pc.is_finite(numbers)).as_py():
+        return None
+    return numbers.take(labels.indices)
 
 
-def _check_all_or_none(name: str, has: list[bool], pieces: Sequence[Piece]) -> None:
-    if any(has) and not all(has):
-        lacking, having = (pieces[has.index(value)].path for value in (False, True))
-        raise ValueError(f"{lacking} has no {name!r}, but {having} has. Give it to all or none.")
+def _placeholder_steps(name: str, cells: Cells) -> Cells:
+    if (steps := _label_numbers(cells)) is not None:
+        return steps
+    labels = cells.combine_chunks().dictionary.to_pylist()
+    wrong = next(x for x in labels if _label_numbers(pa.chunked_array([one_label(x, 1)])) is None)
+    raise ValueError(f"Expected {{{name}}} to be a number, got {wrong!r}.")
 
 
-def _as_steps(labels: pd.Series) -> np.ndarray:
-    steps = pd.to_numeric(labels.astype(object), errors="coerce").to_numpy(float)
-    if len(wrong := labels[~np.isfinite(steps)]):
-        raise ValueError(f"Expected {{{labels.name}}} to be a number, got {wrong.iloc[0]!r}.")
-    return steps
+def _evened_out(labels: Cells) -> Cells:
+    """Without unused labels, and with the first spelling for all that differ only in form."""
+    texts = labels.dictionary.to_pylist()
+    is_used = np.bincount(labels.indices.drop_null().to_numpy(), minlength=len(texts)) > 0
+    spellings: dict[str, str] = {}
+    evened = [
+        spellings.setdefault(unicodedata.normalize("NFKC", text), text) if used else None
+        for text, used in zip(texts, is_used.tolist(), strict=True)
+    ]
+    if evened == texts:
+        return labels
+    return pa.array(evened, pa.string()).dictionary_encode().take(labels.indices)
+
+
+def _in_order(table: pa.Table) -> pa.Table:
+    """The rows of a run together, and by step."""
+    rows, runs = rows_by_run(table)
+    steps = column_of(table, STEP)[rows]
+    if not ((steps[1:] >= steps[:-1]) | (runs[1:] != runs[:-1])).all():
+        rows = rows[np.lexsort((steps, runs))]
+    return table if (rows[1:] > rows[:-1]).all() else table.take(rows)
+
+
+def _frame(table: pa.Table, scores: Collection[str]) -> pd.DataFrame:
+    columns = {}
+    for name, cells in zip(table.column_names, table.columns, strict=True):
+        if pa.types.is_floating(cells.type):
+            numbers = column_of(table, name)
+            # Arrow's memory is read-only.
+            columns[name] = np.require(numbers if name in scores else whole(numbers), None, "W")
+        else:
+            columns[name] = cells.to_pandas().copy()
+    return pd.DataFrame(columns, copy=False)

@@ -1,132 +1,107 @@
-"""Parse the wanted columns of one table."""
+"""The columns of one table, each parsed once, with errors that name their place."""
 
-import math
-import re
-from array import array
-from collections.abc import Callable, Iterable, MutableSequence, Sequence
-from functools import partial
-from itertools import islice
-from typing import Any
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
-import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
-from rri_metrics._results import _limits
-from rri_metrics._results._cells import BadFile, Labels, Numbers, trim
-from rri_metrics._results._feedback import Feedback
-from rri_metrics._results._paths import Pattern
-from rri_metrics._results._source import Source, find_column, matching
-from rri_metrics._wording import some
-
-_BATCH = 256
-_UNNAMED = r"|Unnamed: \d+"  # The second is what pandas makes of the first.
-
-Parser = Callable[[Sequence[str], Sequence[int]], Iterable[float]]  # Of cells and their lines.
-Values = MutableSequence[Any]
+from rri_metrics._results._cells import Cells, as_labels, as_text, first_row, trim
+from rri_metrics._results._errors import BadCell, BadFile
+from rri_metrics._results._names import find_column, role_of
+from rri_metrics._results._numbers import as_numbers, numbers_if_all
+from rri_metrics._results.formats.contents import HEADER, FileTable, cells_of
+from rri_metrics._roles import is_unnamed
 
 
-class Columns:
-    """`labels`, `filled`, `scores` and `steps` return an empty array, which `read` fills."""
+class TableColumns:
+    """A column is taken by `take` or `use`, and then parsed by its position."""
 
-    def __init__(self, source: Source, decimal: str | None) -> None:
-        self._source, self._decimal = source, decimal
-        self._columns: list[tuple[int, Parser, Values]] = []
-        self._numbers: dict[str, Numbers] = {}
-        self._scores: list[Values] = []
-        self._steps: list[tuple[str, Values, Values]] = []  # With the lines that lack a step.
-
-    def matching(self, name: str) -> list[int]:
-        """The positions of the unused columns of that name."""
-        return [at for at in matching(self._source.header, name) if at not in self._in_use()]
-
-    def unused(self) -> dict[str, int]:
-        names = enumerate(map(trim, self._source.header))
-        return {name: at for at, name in names if name and at not in self._in_use()}
+    def __init__(self, table: FileTable, decimal: str | None) -> None:
+        self.names = [trim(name) for name in table.frame.columns]
+        self.size = len(table.frame)
+        self._table, self._decimal = table, decimal
+        self._cells = cells_of(table.frame)
+        self._used: set[int] = set()
 
     def find(self, name: str, hint: str = "") -> int:
-        hint = f" See --help for the options that name columns.{hint}"
-        return find_column(self._source.header, name, self._source.header_line, hint)
+        return find_column(self.names, name, self._table.place(HEADER), hint)
 
-    def find_unused(self, name: str, hint: str = "") -> int:
-        if (position := self.find(name, hint)) in self._in_use():
+    def take(self, name: str, hint: str = "") -> int:
+        """Find a column that has no other use."""
+        if (at := self.find(name, hint)) in self._used:
             raise BadFile(f"expected each option to name another column, got {name!r} twice.")
-        return position
+        self.use(at)
+        return at
 
-    def find_wide(self, pattern: Pattern) -> dict[int, dict[str, str]]:
-        """The labels of each unused column whose name fits `pattern`."""
-        header, used = self._source.header, self._in_use()
-        found: dict[int, dict[str, str]] = {}
-        seen = set()
-        for position, name in enumerate(map(trim, header)):
-            if position in used or re.fullmatch(_UNNAMED, name):
-                continue
-            if labels := pattern.match(name):
-                if name in seen:
-                    self.find(name)  # Raises, and says how many there are.
-                seen.add(name)
-                found[position] = labels
-        if not found:
-            cause = f"expected columns like {pattern.text!r}, got none among {some(header, 30)}."
-            raise BadFile(cause, self._source.header_line)
-        return found
+    def use(self, at: int) -> None:
+        self._used.add(at)
 
-    def labels(self, position: int, labels: Labels) -> Values:
-        return self._add(position, lambda cells, _: map(labels.__getitem__, cells), "i")
+    def unused(self) -> dict[int, str]:
+        """Those that have a name."""
+        named = ((at, name) for at, name in enumerate(self.names) if not is_unnamed(name))
+        return {at: name for at, name in named if at not in self._used}
 
-    def filled(self, position: int) -> Values:
-        return self._add(position, lambda cells, _: map(bool, map(trim, cells)), "b")
+    def labels(self, at: int, *, may_be_empty: bool = False) -> Cells:
+        labels = as_labels(self._cells[at])
+        if labels.null_count and not may_be_empty:
+            cause = "expected a label, got none. Remove rows of totals or units."
+            raise self.error(at, first_row(labels.is_null()) or 0, cause)
+        return labels
 
-    def scores(self, position: int, name: str) -> Values:
-        """Columns of one `name` must agree on their decimal mark."""
-        self._scores.append(self._add(position, partial(map, self._parser(name)), "d"))
-        return self._scores[-1]
+    def numbers(self, at: int) -> Cells:
+        with self._placed([at]):
+            return as_numbers(self._cells[at], self._table.separator, self._decimal)
 
-    def steps(self, position: int, name: str) -> Values:
+    def numbers_of_one_kind(self, positions: Sequence[int]) -> list[Cells]:
+        """These columns must agree on their decimal mark."""
+        if self._table.separator is None:
+            return [self.numbers(at) for at in positions]
+        cells = pa.chunked_array([x for at in positions for x in _chunks(self._cells[at])])
+        with self._placed(positions):
+            numbers = as_numbers(cells, self._table.separator, self._decimal)
+        return [numbers.slice(index * self.size, self.size) for index in range(len(positions))]
+
+    def steps(self, at: int, scores: Sequence[Cells]) -> Cells:
         """Numbers that must be finite in every row with a score."""
-        parse, gaps = self._parser(name), array("q")
+        steps = self.numbers(at)
+        is_finite = pc.is_finite(steps).fill_null(False)
+        if pc.all(is_finite).as_py():
+            return steps
+        for own in scores:
+            row = first_row(pc.and_not(pc.invert(pc.is_nan(own)), is_finite))
+            if row is not None:
+                raise self.error(at, row, "expected a finite number beside the score.")
+        return pc.if_else(is_finite, steps, None)
 
-        def parse_step(cell: str, line: int) -> float:
-            if not math.isfinite(step := parse(cell, line)):
-                gaps.append(line)
-                return math.nan
-            return step
+    def other(self, at: int) -> Cells:
+        """A column that nobody asked for, as labels, numbers or text. This never fails."""
+        if role_of(self.names[at]) not in (None, "step"):
+            return self.labels(at, may_be_empty=True)
+        cells = self._cells[at]
+        if pa.types.is_dictionary(cells.type):
+            cells = cells.cast(cells.type.value_type)
+        if not pa.types.is_temporal(cells.type):
+            numbers = numbers_if_all(cells, self._table.separator, self._decimal)
+            if numbers is not None:
+                return numbers
+        return as_text(cells)
 
-        steps = self._add(position, partial(map, parse_step), "d")
-        self._steps.append((name, steps, gaps))
-        return steps
+    def error(self, at: int, row: int, cause: str) -> BadFile:
+        return BadFile(cause, place=self._place(at, row))
 
-    def read(self, rows_before: int, copies: int, feedback: Feedback) -> None:
-        """Each row counts `copies` times towards the limit."""
-        _limits.check_rows(rows_before + copies * self._source.size)
-        rows, count = self._source.rows([position for position, *_ in self._columns]), 0
-        while batch := list(islice(rows, _BATCH)):
-            lines, by_row = zip(*batch, strict=True)
-            by_column = zip(*by_row, strict=True)
-            for (position, parse, values), cells in zip(self._columns, by_column, strict=True):
-                try:
-                    values.extend(parse(cells, lines))
-                except BadFile as error:
-                    name = trim(self._source.header[position])
-                    raise BadFile(error.cause, lines[len(values) - count], name) from None
-            count += len(batch)
-            _limits.check_rows(rows_before + copies * count)
-            feedback.reached(count, self._source.size)
-        for numbers in self._numbers.values():
-            numbers.check()
-        for name, steps, gaps in self._steps:
-            lacking = np.flatnonzero(np.isnan(steps))
-            for scores in self._scores:
-                if (scored := ~np.isnan(np.asarray(scores)[lacking])).any():
-                    line = gaps[int(scored.argmax())]
-                    raise BadFile("expected a finite number beside the score.", line, name)
+    def _place(self, at: int, row: int) -> str:
+        return ", ".join(filter(None, [self._table.place(row), f"column {self.names[at]!r}"]))
 
-    def _parser(self, name: str) -> Callable[[str, int], float]:
-        numbers = Numbers(name, self._decimal, self._source.separator)
-        return self._numbers.setdefault(name, numbers).parse
+    @contextmanager
+    def _placed(self, positions: Sequence[int]) -> Iterator[None]:
+        """For cells that are those of the columns at `positions`, end to end."""
+        try:
+            yield
+        except BadCell as error:
+            index, row = divmod(error.row, self.size)
+            raise BadFile(*error.args, place=self._place(positions[index], row)) from None
 
-    def _add(self, position: int, parser: Parser, typecode: str) -> Values:
-        values = array(typecode)
-        self._columns.append((position, parser, values))
-        return values
 
-    def _in_use(self) -> set[int]:
-        return {position for position, *_ in self._columns}
+def _chunks(cells: Cells) -> list[Cells]:
+    return list(cells.chunks) if isinstance(cells, pa.ChunkedArray) else [cells]

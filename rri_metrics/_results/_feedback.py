@@ -2,27 +2,27 @@
 
 import sys
 from collections.abc import Sequence
-from typing import Any
 
 from rri_metrics._extras import needs_extra
-from rri_metrics._results._paths import File
+from rri_metrics._notes import Note
+from rri_metrics._results._paths import ResultFile
 
 
 class Feedback:
     """Adds to `notes`, and shows a progress bar until `close` if standard error is a terminal."""
 
-    def __init__(self, files: Sequence[File], notes: list[str]) -> None:
+    def __init__(self, files: Sequence[ResultFile], notes: list[Note]) -> None:
         self._notes = notes
-        self._file = File("", 0, {})
+        self._file = ResultFile("", 0, {})
         self._bytes_before = 0
-        self._bar: Any = None
+        self._bar = None
         if sys.stderr is not None and sys.stderr.isatty():
             with needs_extra("report"):
                 from tqdm import tqdm
             total = sum(file.size for file in files)
             self._bar = tqdm(desc="reading", total=total, unit="B", unit_scale=True, leave=False)
 
-    def start(self, file: File) -> None:
+    def start(self, file: ResultFile) -> None:
         self._bytes_before += self._file.size
         self._file = file
         self.reached(0, 1)
@@ -35,7 +35,7 @@ class Feedback:
 
     def note(self, text: str) -> None:
         """Something to know about the current file."""
-        self._notes.append(f"{self._file.path}: {text}")
+        self._notes.append(Note(f"{self._file.path}: {text}"))
 
     def close(self) -> None:
         if self._bar is not None:

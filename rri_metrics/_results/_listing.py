@@ -1,22 +1,22 @@
-"""What a file has to offer: its names, with their counts and steps."""
+"""What a file has to offer: its scores with their counts and steps, and its labels."""
 
-from collections.abc import Iterator
-from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
 
-from rri_metrics._results._cells import BadFile, Labels, Numbers, trim
-from rri_metrics._results._columns import Columns
+from rri_metrics._results._cells import Cells, as_mask, trim
+from rri_metrics._results._errors import naming
 from rri_metrics._results._feedback import Feedback
-from rri_metrics._results._files import opened
-from rri_metrics._results._log import Config
-from rri_metrics._results._monitor import LENGTH, Monitor
+from rri_metrics._results._names import matching
+from rri_metrics._results._numbers import numbers_if_all
+from rri_metrics._results._paths import ResultFile
 from rri_metrics._results._query import Query
-from rri_metrics._results._source import Source
+from rri_metrics._results.formats import FileLog, FileTable, monitor, read_file
+from rri_metrics._results.formats.contents import cells_of
+from rri_metrics._roles import candidates
 
 
-class Entry(NamedTuple):
+class ScoreEntry(NamedTuple):
     name: str
     kind: str
     values: int
@@ -24,57 +24,67 @@ class Entry(NamedTuple):
     last_step: float = np.nan
 
 
-def list_file(path: str, step: str, feedback: Feedback) -> tuple[str, list[Entry]]:
-    """The format of a file, and its entries. `step` is the column of steps, if a table has it."""
-    with opened(path, Query(step=step), feedback) as contents:
-        if isinstance(contents, Source):
-            return contents.format, list(_columns(contents, step, feedback))
-        if isinstance(contents, Monitor):
-            columns = _columns(contents.source, LENGTH, feedback, running=True)
-            return contents.source.format, [*columns, *_config(contents.config)]
-    series = [
-        _entry(name, "episodes" if log.episodic else "updates", points["step"])
-        for log in contents
-        for name, points in log.points.items()
-    ]
-    return contents[0].format, [*series, *_config(contents[0].config)]
+class FileListing(NamedTuple):
+    format: str
+    scores: list[ScoreEntry]
+    labels: list[str]  # The other columns, and the keys of the config.
 
 
-def _columns(
-    source: Source, step: str, feedback: Feedback, *, running: bool = False
-) -> Iterator[Entry]:
-    columns, texts = Columns(source, None), Labels(step, may_be_empty=True)
-    names = list(map(trim, source.header))
-    # As labels, so that a cell which is no number costs only its place in the range.
-    codes = [columns.labels(at, texts) for at in columns.matching(step)[:1]]
-    filled = {at: columns.filled(at) for at, name in enumerate(names) if name}
-    if filled:
-        columns.read(0, 1, feedback)
-    steps = np.full(max(map(len, filled.values()), default=0), np.nan)
-    if codes:
-        steps = _as_numbers(texts.texts(), source.separator)[codes[0]]
-    steps = np.cumsum(steps) if running else steps
-    for at, rows in filled.items():
-        yield _entry(names[at], "column", steps[np.flatnonzero(rows)])
+def list_file(file: ResultFile, step: str | None, feedback: Feedback) -> FileListing:
+    """`step` is the column of steps, if a table has it."""
+    with naming(file.path):
+        contents = read_file(file, Query(step=step), feedback)
+    return _of_log(contents) if isinstance(contents, FileLog) else _of_table(contents, file, step)
 
 
-def _as_numbers(cells: list[str], separator: str | None) -> np.ndarray:
-    """NaN for a cell that is no number, and for all if their decimal mark is in doubt."""
-    numbers, values = Numbers("", None, separator), np.full(len(cells), np.nan)
-    for index, cell in enumerate(cells):
-        with suppress(BadFile):
-            values[index] = numbers.parse(cell, 0)
-    try:
-        numbers.check()
-    except BadFile:
-        values[:] = np.nan
-    return values
+def _of_log(log: FileLog) -> FileListing:
+    scores = []
+    for name, points in log.points.groupby("name", sort=False):
+        kind = "episodes" if log.writers[points["writer"].iloc[0]].has_episodes else "updates"
+        scores.append(_entry(str(name), kind, points["step"].to_numpy(float)))
+    keys = dict.fromkeys(key for writer in log.writers for key in writer.config)
+    return FileListing(log.format, scores, list(keys))
 
 
-def _entry(name: str, kind: str, steps: np.ndarray) -> Entry:
-    finite = steps[np.isfinite(steps)]
-    return Entry(name, kind, len(steps), *((finite.min(), finite.max()) if len(finite) else ()))
+def _of_table(table: FileTable, file: ResultFile, step: str | None) -> FileListing:
+    names, columns = list(map(trim, table.frame.columns)), cells_of(table.frame)
+    steps = _steps(table, names, columns, step)
+    placeholders = {name for key in file.keys for name in key.names}
+    scores, labels = {}, dict.fromkeys(table.config)
+    offers = [(name, "column", cells) for name, cells in zip(names, columns, strict=True)]
+    offers += [(name, "list", cells) for name, cells in table.lists.items()]
+    for name, kind, cells in offers:
+        if not name or names.count(name) > 1 or name == table.step:
+            continue
+        numbers = None if name in placeholders else _numbers(cells, table.separator)
+        if numbers is None:
+            labels[name] = None
+        elif count := len(numbers) - numbers.null_count:
+            own = steps[as_mask(numbers.is_valid())] if kind == "column" else np.full(count, np.nan)
+            scores[name] = _entry(name, "any name" if table.is_unnamed else kind, own)
+    return FileListing(table.format, list(scores.values()), list(labels))
 
 
-def _config(config: Config) -> list[Entry]:
-    return [Entry(key, "config", 1) for key in dict(config)]
+def _numbers(cells: Cells, separator: str | None) -> Cells | None:
+    """With either decimal mark."""
+    readings = (numbers_if_all(cells, separator, decimal) for decimal in (None, ".", ","))
+    return next((numbers for numbers in readings if numbers is not None), None)
+
+
+def _steps(
+    table: FileTable, names: list[str], columns: list[Cells], asked: str | None
+) -> np.ndarray:
+    """NaN where they are not known."""
+    is_monitor = table.started is not None
+    choices = [monitor.LENGTH] if is_monitor else [table.step, asked, *candidates("step", names)]
+    found = [at for name in filter(None, choices) for at in matching(names, name)]
+    numbers = numbers_if_all(columns[found[0]], table.separator) if found else None
+    if numbers is None:
+        return np.full(len(table.frame), np.nan)
+    steps = np.asarray(numbers.fill_null(np.nan))
+    return np.cumsum(steps) if is_monitor else steps
+
+
+def _entry(name: str, kind: str, steps: np.ndarray) -> ScoreEntry:
+    finite = steps[np.isfinite(steps)].tolist()
+    return ScoreEntry(name, kind, len(steps), *((min(finite), max(finite)) if finite else ()))

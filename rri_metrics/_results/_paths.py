@@ -1,129 +1,150 @@
-"""Find the files that globs name, and the labels that their placeholders stand for."""
+"""Find the files that patterns name, and the labels that their placeholders stand for."""
 
-import fnmatch
 import glob
 import os
 import re
-from collections.abc import Iterator, Sequence
-from itertools import islice, product
+from collections import deque
+from collections.abc import Collection, Iterator, Sequence
+from itertools import islice
 from typing import NamedTuple
 
+from rri_metrics._notes import Note
 from rri_metrics._results import _limits
-from rri_metrics._results._cells import as_label
+from rri_metrics._results._advice import about_folder
+from rri_metrics._results._patterns import PLACEHOLDER, WILDCARD, Pattern
 from rri_metrics._wording import some
 
-_PLACEHOLDER = r"\{(?P<name>[^{}:,/]+)(?::(?P<kind>[^{}]*))?\}"
-_WILDCARD = r"(?<![^/])\*\*(?:/|$)|\*+|\?|\[!?\]?[^\]/]*\]"
-_KINDS = {"d": "[0-9]", "w": r"\w"}
-_SQLITE_SIDE_FILES = ("-wal", "-shm", "-journal")
+# What lies beside the file of an open `RLRun`.
+_SQLITE_SIDE_FILES = ("-wal", "-shm", "-journal", "-lock")
+_INTO_A_DOCUMENT = re.compile(r"(.*?\.jsonl?(?:\.gz)?)/(.+)", re.IGNORECASE)
 
 
-class File(NamedTuple):
+class ResultFile(NamedTuple):
     path: str
     size: int
     labels: dict[str, str]
+    pattern: str = ""  # That which found it.
+    keys: tuple[Pattern, ...] = ()  # The rest of the pattern, for the keys of a JSON document.
 
 
-class Pattern:
-    """Text with placeholders such as `{policy}`. In a path, wildcards work too."""
+def find_files(
+    paths: Sequence[str], notes: list[Note], skip: Collection[str] = ()
+) -> list[ResultFile]:
+    """The files of each path, sorted by name. Raises at a limit, and if two paths share a file.
 
-    def __init__(self, text: str, *, is_path: bool = False) -> None:
-        self.text, self._is_path = text, is_path
-        self.names = list(dict.fromkeys(m["name"] for m in re.finditer(_PLACEHOLDER, text)))
-        # A name splits in two ways if it matters whether its parts take much or little.
-        self._readings = [self._compile(*lazy) for lazy in product(["?", ""], repeat=2)]
-
-    def match(self, name: str) -> dict[str, str] | None:
-        """The label for each placeholder, or None if the whole of `name` does not match."""
-        matches = filter(None, (reading.fullmatch(name) for reading in self._readings))
-        splits = [
-            dict(zip(self.names, map(as_label, groups), strict=True))
-            for groups in dict.fromkeys(match.groups() for match in matches)
-        ]
-        if len(splits) > 1:
-            raise ValueError(
-                f"{name!r} fits {self.text!r} in two ways: {splits[0]} and {splits[1]}. Narrow a "
-                "placeholder: {name:w} takes only letters, digits and _, and {name:d} only digits."
-            )
-        return splits[0] if splits else None
-
-    def _compile(self, lazy_labels: str, lazy_wildcards: str) -> re.Pattern[str]:
-        tokens = (
-            f"{_PLACEHOLDER}|(?P<wildcard>{_WILDCARD})|." if self._is_path else _PLACEHOLDER + "|."
-        )
-        parts = []
-        seen: set[str] = set()
-        for token in re.finditer(tokens, self.text, re.DOTALL):
-            name, kind = token["name"], token["kind"]
-            if kind not in (None, *_KINDS):
-                raise ValueError(
-                    f"Expected {{{name}}}, {{{name}:d}} or {{{name}:w}}, got {token[0]}."
-                )
-            if name in seen:
-                parts.append(f"(?P=label{self.names.index(name)})")
-            elif name:
-                letter = _KINDS.get(kind, "[^/]" if self._is_path else ".")
-                parts.append(f"(?P<label{len(seen)}>{letter}+{lazy_labels})")
-                seen.add(name)
-            elif token.lastgroup == "wildcard":
-                parts.append(_wildcard(token[0], token.end() == len(self.text), lazy_wildcards))
-            else:
-                parts.append(re.escape(token[0]))
-        return re.compile("".join(parts), re.DOTALL)
-
-
-def _wildcard(text: str, is_last: bool, lazy: str) -> str:
-    if text == "**/":
-        return f"(?:[^/]+/)*{lazy}"
-    if text.startswith("*"):
-        return ".*" if is_last and text == "**" else f"[^/]*{lazy}"
-    return "(?!/)" + fnmatch.translate(text)[:-2]  # Without its anchor at the end.
-
-
-def find_files(paths: Sequence[str], *, once: bool = True) -> list[File]:
-    """The files of each path, sorted by name. Raises at a limit, and with `once` at a repeat."""
-    files: list[File] = []
+    A pattern passes over the files whose real paths are in `skip`.
+    """
+    files: list[ResultFile] = []
     for path in paths:
-        found = sorted(islice(_matches(path), _limits.FILES + 1))
-        if not found:
-            raise ValueError(
-                f"No file matches {path!r}. A pattern must reach down to the names of the files."
-            )
-        files += found
-        if len(files) > _limits.FILES:
-            raise ValueError(f"{some(paths)}: more than the limit of {_limits.FILES:,} files.")
+        files += files_of(path, notes, skip)
+        _check_count(len(files), paths)
     if (size := sum(file.size for file in files)) > _limits.BYTES:
         raise ValueError(f"{some(paths)}: {size:,} bytes, but the limit is {_limits.BYTES:,}.")
-    seen: dict[str, File] = {}
+    seen: dict[tuple[str, ...], ResultFile] = {}
     for file in files:
-        first = seen.setdefault(os.path.realpath(file.path), file)
-        if once and first is not file:
-            also = f", also as {first.path}" * (first.path != file.path)
+        first = seen.setdefault((os.path.realpath(file.path), *(x.text for x in file.keys)), file)
+        if first is not file:
+            also = f", also as {first.path}" if first.path != file.path else ""
             raise ValueError(f"{file.path} is given twice{also}, so its rows would count twice.")
     return files
 
 
-def _matches(path: str) -> Iterator[File]:
+def files_of(path: str, notes: list[Note], skip: Collection[str] = ()) -> list[ResultFile]:
+    """The file of that name, or else all that match it."""
     if not os.path.exists(path):
         path = os.path.expanduser(path)  # The quotes around a pattern keep the shell from it.
     if os.path.isdir(path):
-        example = os.path.join(path, "{policy}", "{seed}", "*")
-        raise ValueError(f"{path}: Is a directory. Name its files by a pattern, like {example!r}.")
-    if os.path.exists(path) or not re.search(f"{_PLACEHOLDER}|{_WILDCARD}", path):
-        yield File(path, os.path.getsize(path), {})
-        return
-    # A folder that exists is taken literally too, whatever brackets its name has.
+        raise ValueError(about_folder(path, files_below(path)))
+    if os.path.exists(path):
+        return [ResultFile(path, os.path.getsize(path), {}, path)]
+    if (split := _INTO_A_DOCUMENT.fullmatch(path)) and (files := _matches(split[1], notes, skip)):
+        keys = tuple(Pattern(key, wildcards=True) for key in split[2].split("/") if key)
+        return [file._replace(keys=keys) for file in files]
+    if not re.search(f"{PLACEHOLDER}|{WILDCARD}", path):
+        os.stat(path)  # Raises, and says what is missing.
+    if files := _matches(path, notes, skip):
+        return files
+    folder, _ = _split(path)
+    found = about_folder(folder, files_below(folder)) if folder not in ("", os.sep) else ""
+    raise ValueError(
+        f"No file matches {path!r}. {found or 'A pattern must reach down to the names of files.'}"
+    )
+
+
+def files_below(folder: str) -> Iterator[str]:
+    """The regular files at any depth."""
+    return filter(os.path.isfile, _glob(folder, ["**"]))
+
+
+def _check_count(count: int, paths: Sequence[str]) -> None:
+    if count > _limits.FILES:
+        raise ValueError(f"{some(paths)}: more than the limit of {_limits.FILES:,} files.")
+
+
+def _split(path: str) -> tuple[str, str]:
+    """The folder that exists, whatever brackets its name has, and the pattern within it."""
     folder = os.path.dirname(path)
     while folder != os.path.dirname(folder) and not os.path.isdir(folder):
         folder = os.path.dirname(folder)
-    rest = re.sub("/+", "/", path[len(folder) :].replace(os.sep, "/")).lstrip("/")
+    return folder, re.sub("/+", "/", path[len(folder) :].replace(os.sep, "/")).lstrip("/")
+
+
+def _matches(path: str, notes: list[Note], skip: Collection[str]) -> list[ResultFile]:
+    found = list(islice(_all_matches(path, notes), _limits.FILES + 1))
+    _check_count(len(found), [path])
+    # A link such as `latest` repeats a run, which keeps its own name.
+    once: dict[str, ResultFile] = {}
+    for file in sorted(found, key=lambda file: (_links(file.path), file.path)):
+        once.setdefault(os.path.realpath(file.path), file)
+    return sorted((once[real] for real in once if real not in skip), key=lambda file: file.path)
+
+
+def _links(path: str) -> int:
+    """How many links the path goes through."""
+    parent = os.path.dirname(path)
+    return 0 if parent == path else os.path.islink(path) + _links(parent)
+
+
+def _all_matches(path: str, notes: list[Note]) -> Iterator[ResultFile]:
+    folder, rest = _split(path)
     pattern = Pattern(rest, is_path=True)
-    for name in glob.iglob(
-        re.sub(_PLACEHOLDER, "?*", rest), root_dir=folder or None, recursive=True
-    ):
-        found = os.path.join(folder, name)
-        if os.path.isdir(found) or name.endswith(_SQLITE_SIDE_FILES):
+    for found in _glob(folder, re.sub(PLACEHOLDER, "?*", rest).split("/")):
+        if os.path.exists(found) and not os.path.isfile(found):
             continue
-        if (labels := pattern.match(name.replace(os.sep, "/"))) is not None:
-            # A broken link fails only when it is opened, so that `list` can go on.
-            yield File(found, os.path.getsize(found) if os.path.exists(found) else 0, labels)
+        labels = pattern.match(found[len(folder) :].replace(os.sep, "/").lstrip("/"))
+        if labels is None:
+            continue
+        if os.path.exists(found):
+            yield ResultFile(found, os.path.getsize(found), labels, path)
+        else:
+            notes.append(Note(f"{found}: skipped, because it is a link that leads nowhere."))
+
+
+def _glob(path: str, parts: Sequence[str]) -> Iterator[str]:
+    """As `glob.iglob`, whose `**` would follow a loop of links."""
+    if not parts:
+        if not path.endswith(_SQLITE_SIDE_FILES):
+            yield path
+    elif parts[0] == "**":
+        for folder in _folders(path):
+            yield from _glob(folder, parts[1:] or ["*"])
+    else:
+        for name in glob.iglob(parts[0], root_dir=path or None):
+            yield from _glob(os.path.join(path, name), parts[1:])
+
+
+def _folders(top: str) -> Iterator[str]:
+    """`top` and the folders below it, each once: by its own name, or else through a link."""
+    waiting, seen = deque([top]), set()
+    while waiting:
+        folder = waiting.popleft()
+        if (real := os.path.realpath(folder)) in seen:
+            continue
+        seen.add(real)
+        yield folder
+        for name in glob.iglob(f"*{os.sep}", root_dir=folder or None):
+            child = os.path.join(folder, name.rstrip(os.sep))
+            if not os.path.islink(child):
+                waiting.appendleft(child)
+            elif not real.startswith(os.path.join(os.path.realpath(child), "")):  # Not upwards.
+                waiting.append(child)

@@ -20,3 +20,30 @@ def write():
         return name
 
     return write
+
+
+@pytest.fixture(params=["JsonlSink", "RLRun", "TensorBoardSink"])
+def log(request):
+    """Writes `{step: values}` to a new file in a folder."""
+    # Not at the top: this file may be loaded before the hook that checks the package's types.
+    from rri_metrics import logs
+
+    is_board = request.param == "TensorBoardSink"
+    if is_board:
+        pytest.importorskip("tensorboard")
+
+    def log(folder, steps, config=None):
+        with getattr(logs, request.param)(folder if is_board else f"{folder}/log") as sink:
+            sink.write_config(config or {})
+            for step, values in steps.items():
+                sink.write(values, step)
+
+    return log
+
+
+@pytest.fixture
+def writer():
+    pytest.importorskip("tensorboard")
+    from torch.utils.tensorboard import SummaryWriter
+
+    return SummaryWriter

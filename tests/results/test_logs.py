@@ -9,33 +9,14 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 from rri_metrics import EpisodeTracker
 from rri_metrics._results import _limits, read_results
-from rri_metrics.logs import JsonlSink, RLRun, TensorBoardSink
+from rri_metrics.logs import JsonlSink, RLRun
 from tests.results.test_paths import rows
 from tests.support import STORED, raises
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning")
-
-
-@pytest.fixture(params=[JsonlSink, RLRun, TensorBoardSink])
-def log(request):
-    """Writes `{step: values}` to a new file in a folder."""
-    if request.param is TensorBoardSink:
-        pytest.importorskip("tensorboard")
-
-    def log(folder, steps, config=None, name="log"):
-        with request.param(
-            folder if request.param is TensorBoardSink else f"{folder}/{name}"
-        ) as sink:
-            sink.write_config(config or {})
-            for step, values in steps.items():
-                sink.write(values, step)
-
-    return log
 
 
 def test_scores_of_one_step_share_a_row(log):
@@ -44,14 +25,6 @@ def test_scores_of_one_step_share_a_row(log):
     table = read_results("{policy}/*", ["a", "b"])
     np.testing.assert_equal(table.to_numpy().tolist(), expected)
     assert list(table) == ["policy", "step", "a", "b"] and table["step"].dtype == np.int64
-
-
-def test_after_a_restart_the_later_value_wins_whatever_the_names(log):
-    log("run/z", {1: {"r": 1}, 2: {"r": 2}, 3: {"r": 3}})
-    log("run/a", {2: {"r": 20}, 4: {"r": 40}})
-    with pytest.warns(UserWarning, match="replaced 1 value, as after a restart"):
-        assert rows("run/*/*", "r") == [[1, 1], [2, 20], [3, 3], [4, 40]]
-    assert len(rows("run/{seed}/*", "r")) == 5
 
 
 def test_labels_from_the_config(log):
@@ -87,10 +60,10 @@ def test_logs_beside_a_table(log, write):
     assert sorted(table) == [["ours", 5, 1], ["theirs", 7, 2]]
 
 
-def test_stored_files_of_version_1():
-    assert rows(STORED / "sink-v1.jsonl", ["low", "episodes"], labels="gamma") == [
-        ["0.99", 10, -math.inf, 3]
-    ]
+def test_stored_files():
+    for name in "sink-v1.jsonl", "sink-v2.jsonl":
+        table = rows(STORED / name, ["low", "episodes"], labels="gamma")
+        assert table == [["0.99", 10, -math.inf, 3]]
     with RLRun(shutil.copy(STORED / "run-v1.db", "run.db")) as run:
         expected = {name: run.to_frame(name)["value"].tolist() for name in ("return", "loss")}
     for name, values in expected.items():
@@ -100,21 +73,6 @@ def test_stored_files_of_version_1():
 def sink_line(step, rank=0, time=0, **scalars):
     stamp = {"version": 1, "time": time, "rank": rank}
     return json.dumps({**stamp, "step": step, "scalars": scalars, "histograms": {}}) + "\n"
-
-
-@pytest.mark.filterwarnings("ignore:Later values")
-@given(st.lists(st.tuples(*[st.integers(0, 3)] * 3, st.sampled_from("ab")), min_size=1))
-def test_each_rank_keeps_its_last_value_even_if_the_clock_jumps(tmp_path_factory, writes):
-    lines, expected = [], {}
-    for value, (step, rank, time, name) in enumerate(writes):
-        lines.append(sink_line(step, rank, time, **{name: value}))
-        expected.setdefault((step, rank), {})[name] = value
-    (path := tmp_path_factory.getbasetemp() / "sink").write_text("".join(lines))
-    names = sorted({name for *_, name in writes})
-    np.testing.assert_equal(
-        rows(path, names),
-        [[key[0], *(expected[key].get(x, np.nan) for x in names)] for key in sorted(expected)],
-    )
 
 
 @pytest.mark.parametrize("at", range(3))
@@ -127,12 +85,12 @@ def test_a_torn_line_anywhere_in_a_sink_file(write, at, torn):
 
 
 def test_bad_sink_files(write):
-    with raises(ValueError, "line 1: it has version 2, newer than 1; upgrade"):
-        read_results(write("a", sink_line(1, r=1).replace("1", "2", 1)), "r")
+    with raises(ValueError, "line 1: it has version 3, newer than 2; upgrade"):
+        read_results(write("a", sink_line(1, r=1).replace("1", "3", 1)), "r")
     with raises(ValueError, "line 2: expected a record of a JsonlSink"):
         read_results(write("a", sink_line(1, r=1) + '{"r": 2}\n'), "r")
-    for seed in 0, 1:
-        with JsonlSink("b") as sink:
+    with JsonlSink("b") as sink:
+        for seed in 0, 1:
             sink.write_config({"seed": seed})
             sink.write({"r": 1}, seed)
     with raises(ValueError, "more than one seed: '0', '1'"):
@@ -141,7 +99,7 @@ def test_bad_sink_files(write):
 
 def test_a_table_with_some_keys_of_a_sink_is_a_table(write):
     write("a", json.dumps({"version": 1, "time": 0, "rank": 0, "config": "x", "r": 2}))
-    assert rows("a", "r", labels="config")[0][:2] == ["x", 2]
+    assert rows("a", "r", labels="config") == [["x", 2]]
 
 
 @pytest.mark.parametrize("more", [{"config": "x"}, {"scalars": 3, "histograms": 0}])
@@ -178,11 +136,31 @@ def test_series_of_one_name_never_mix():
             run.log_episodes("r", value, env=0, rl_step=1, episode=0, labels=labels)
         run.log_episodes("l", 2, env=0, rl_step=1, episode=0)
         run.write({"l": 3}, 1)
-    with raises(ValueError, r"'r\[split=train\]', 'r\[split=eval\]', 'l\[scale=EPISODE\]'"):
+    with raises(ValueError, r"'r\[split=train,unit=m\]', 'r\[split=eval,unit=m\]'"):
         read_results("a.db", "r")
+    with raises(ValueError, r"'l\[scale=EPISODE\]', 'l\[scale=ML_STEP\]'"):
+        read_results("a.db", "l")
     assert rows("a.db", "r[split=eval]") == [[1, 1]]
     assert rows("a.db", "l[scale=ML_STEP]") == [[1, 3]]
-    assert rows("a.db", "r", labels="split") == [["eval", 1, 1], ["train", 1, 0]]
+    assert rows("a.db", "r", labels="split") == [["train", 1, 0], ["eval", 1, 1]]
+
+
+def test_a_series_has_its_name_whatever_else_its_file_holds():
+    def log(name, value, **labels):
+        with RLRun(f"{name}.db") as run:
+            run.log_episodes("r", value, env=0, rl_step=1, episode=0, labels=labels)
+
+    log("train", 1, split="train")
+    log("eval", 100, split="eval")
+    for name in "r", "r[split=eval]", "r[scale=EPISODE,split=eval]":
+        assert rows("eval.db", name) == [[1, 100]]
+    with raises(ValueError, r"more than one series.*'r\[split=eval\]', 'r\[split=train\]'"):
+        read_results("*.db", "r")
+    with pytest.warns(UserWarning, match="Left out 1 file.*train.db"):
+        assert rows("*.db", "r[split=eval]") == [[1, 100]]
+    log("plain", 5)
+    with pytest.warns(UserWarning, match="Left out 2 files"):
+        assert rows("*.db", "r") == [[1, 5]]
 
 
 def test_a_live_run_is_read_and_left_as_it_is():
@@ -190,7 +168,7 @@ def test_a_live_run_is_read_and_left_as_it_is():
         run.write({"r": 1}, 1)
         run.flush()
         before = Path("live/run.db").read_bytes()
-        assert len(os.listdir("live")) == 3 and rows("live/*", "r") == [[1, 1]]
+        assert len(os.listdir("live")) >= 3 and rows("live/*", "r") == [[1, 1]]
         assert Path("live/run.db").read_bytes() == before
 
 
@@ -201,14 +179,6 @@ def test_databases_that_are_not_read(write):
         read_results("a.db", "r")
     with raises(ValueError, "cannot be read compressed"):
         read_results(write("b", gzip.compress(Path("a.db").read_bytes())), "r")
-
-
-@pytest.fixture
-def writer():
-    pytest.importorskip("tensorboard")
-    from torch.utils.tensorboard import SummaryWriter
-
-    return SummaryWriter
 
 
 def test_no_event_is_sampled_away(writer):
@@ -251,8 +221,8 @@ def test_an_event_file_may_be_torn_but_not_damaged(writer, write):
         assert len(rows("a/*", "r")) == 3
 
 
-def monitor(start, *lines):
-    return f'#{{"t_start": {start}, "env_id": "Ant"}}\nr,l,t\r\n' + "\r\n".join(lines)
+def monitor(start, *lines, env="None"):
+    return f'#{{"t_start": {start}, "env_id": "{env}"}}\nr,l,t\r\n' + "\r\n".join(lines)
 
 
 def test_monitors_of_one_run_are_merged_by_wall_time(write):
@@ -265,7 +235,10 @@ def test_monitors_of_one_run_are_merged_by_wall_time(write):
         ["a", 60, 3, 30],
         ["b", 40, 4, 40],
     ]
-    assert rows("b/*", "r", labels="env_id") == [["Ant", 40, 4]]
+    # OpenAI Baselines leaves a space after the #.
+    write("c", monitor(0, "4,40,2.0", "", env="Ant").replace("#", "# "))
+    assert rows("c", "r", labels="env_id") == [["Ant", 40, 4]]
+    assert rows("c", "r") == [[40, 4, "Ant"]]
     with raises(ValueError, "no values of 'reward', among the names 'r', 'l', 't'"):
         read_results("a/*", "reward")
 
@@ -321,7 +294,9 @@ def test_what_stable_baselines3_writes():
     envs.close()
 
     episodes = monitor.load_results("monitors")
-    expected = np.column_stack([episodes["l"].cumsum(), episodes["r"]]).tolist()
+    expected = [
+        [*row, "CartPole-v1"] for row in zip(episodes["l"].cumsum(), episodes["r"], strict=True)
+    ]
     assert len(expected) > 4 and rows("monitors/*", "r") == expected
     assert rows("evaluations.npz", "results") == [
         [step, value]

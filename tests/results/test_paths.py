@@ -6,8 +6,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rri_metrics._results import _limits, read_results
-from rri_metrics._results._paths import Pattern
+from rri_metrics._results import _limits, read, read_results
+from rri_metrics._results._patterns import Pattern
 from tests.support import raises
 
 
@@ -55,7 +55,7 @@ def test_patterns(write, monkeypatch, pattern, labels):
         ("x/*{a:d}.csv", "{'a': '12'} and {'a': '2'}"),
         ("{a}.csv", "No file matches '{a}.csv'"),
         ("{a}", "No file matches"),
-        ("x", "x: Is a directory. Name its files by a pattern"),
+        ("x", "x is a folder. Name its result files by a pattern"),
         ("x/{a:d}.csv", "No file matches"),
         ("x/{a:f}.csv", "Expected {a}, {a:d} or {a:w}, got {a:f}"),
         ("x/{r}.csv", "another column, got 'r' twice"),
@@ -117,3 +117,45 @@ def test_the_number_of_files_is_limited(write, monkeypatch):
         write(f"{name}.csv", "unread")
     with raises(ValueError, "more than the limit of 2 files"):
         read_results("*.csv", "r")
+
+
+def test_a_pattern_matches_regular_files_once_and_follows_no_loop(write):
+    write("runs/seed_0/a.csv", "r\n1\n")
+    write("elsewhere/a.csv", "r\n2\n")
+    os.symlink("..", "runs/seed_0/up")
+    os.symlink("seed_0", "runs/latest")
+    os.symlink("../elsewhere", "runs/seed_1")
+    os.symlink("../runs", "elsewhere/back")
+    os.mkfifo("runs/seed_0/pipe.csv")
+    for pattern in "runs/**/{run}/*.csv", "runs/{run}/*.csv":
+        assert rows(pattern, "r") == [["seed_0", 1], ["seed_1", 2]]
+    os.symlink("gone", "runs/seed_0/b.csv")
+    with pytest.warns(UserWarning, match="b.csv: skipped, because it is a link that leads nowhere"):
+        assert rows("runs/seed_0/*.csv", "r") == [[1]]
+
+
+def test_files_to_skip(write):
+    write("a.csv", "r\n1\n")
+    write("report.csv", "x\n2\n")
+    assert read("*.csv", "r", skip={os.path.realpath("report.csv")}).files == ["a.csv"]
+
+
+@pytest.mark.parametrize(
+    ("names", "pattern"),
+    [
+        ("ppo/seed_0/a.csv ppo/seed_1/a.csv sac/seed_0/a.csv", "{policy}/seed_{seed}/a.csv"),
+        ("PPO_1/a.csv PPO_2/a.csv SAC_1/a.csv", "{policy}_{seed:d}/a.csv"),
+        ("ppo/ant.csv ppo/cheetah.csv sac/ant.csv", "{policy}/{task}.csv"),
+        ("a-X-v1/r.csv a-Y-v1/r.csv b-X-v1/r.csv b-Y-v1/r.csv", "{policy:w}-{task}/r.csv"),
+        ("a/version_0/m.csv a/version_1/m.csv b/version_0/m.csv", "{policy}/version_{part}/m.csv"),
+        ("a/0.monitor.csv a/1.monitor.csv b/0.monitor.csv", "{policy}/*.monitor.csv"),
+    ],
+)
+def test_a_folder_is_answered_with_a_pattern_that_fits(write, names, pattern):
+    for name in names.split():
+        write(f"runs/{name}", "r\n1\n")
+        write(f"runs/{os.path.dirname(name)}/model.pt", "")
+    for path in "runs", "runs/*.parquet":
+        with raises(ValueError, re.escape(f"'runs/{pattern}' ({len(names.split())} files, such")):
+            read_results(path, "r")
+    assert len(rows(f"runs/{pattern}", "r")) == len(names.split())

@@ -25,7 +25,7 @@ def test_each_run_is_in_step_order_and_no_row_is_dropped(write):
     pd.testing.assert_frame_equal(table, pd.DataFrame(expected).astype({"a": float}))
 
 
-def test_steps_are_read_only_if_named(write):
+def test_steps_are_checked_only_if_named(write):
     write("a.csv", "step,r\n0.5,1\nfinal,2\n")
     assert rows("a.csv", "r") == [[1, "0.5"], [2, "final"]]
     with raises(ValueError, "a.csv, line 3, column 'step': expected a number, got 'final'"):
@@ -34,7 +34,8 @@ def test_steps_are_read_only_if_named(write):
     with raises(ValueError, "line 3, column 'step': expected a finite number"):
         read_results("a.csv", "r", step="step")
     write("a.csv", "step,r,loss\n,,9\n0.5,1,\n")
-    np.testing.assert_equal(rows("a.csv", "r", step="step"), [[0.5, 1], [np.nan, np.nan]])
+    expected = [[0.5, 1, np.nan], [np.nan, np.nan, 9]]
+    np.testing.assert_equal(rows("a.csv", "r", step="step"), expected)
 
 
 def test_an_error_far_down_names_its_line(write):
@@ -67,6 +68,12 @@ WIDE = pd.DataFrame({"scene": ["a", "b"], "slow": [1.5, 2.5], "fast": [4.5, 5.5]
 def test_wide_takes_every_named_column_that_is_not_in_use(write, data):
     table = rows(write("a", data), "r", labels="scene", wide="{policy}")
     assert table == [["a", "slow", 1.5], ["b", "slow", 2.5], ["a", "fast", 4.5], ["b", "fast", 5.5]]
+
+
+def test_wide_takes_no_scene_or_seed_for_a_policy(write):
+    write("a.csv", "scene,seed,slow,fast\na,0,1,nan\nb,0,2,\n")
+    expected = [["slow", 1, "0", "a"], ["slow", 2, "0", "b"], ["fast", np.nan, "0", "a"]]
+    np.testing.assert_equal(rows("a.csv", "r", wide="{policy}"), expected)
 
 
 def test_a_wide_table_with_nothing_else(write):
@@ -164,8 +171,30 @@ def test_bad_workbooks(write, sheets, message):
         read_results(write("a", workbook(**sheets)), "r", labels="policy")
 
 
+def test_a_formula_needs_a_saved_result(write):
+    data = workbook(x=[["policy", "r", "note"], ["a", 1, "=1+1"], ["b", "=B2*2"]])
+    with raises(ValueError, "sheet 'x', row 3, column 'r': its formula has no saved result"):
+        read_results(write("a", data), "r")
+    for saved, value in {b"><f>B2*2</f><v>2</v>": 2, b' t="str"><f>""</f><v/>': np.nan}.items():
+        with zipfile.ZipFile("a") as old, zipfile.ZipFile("b", "w") as new:
+            for name in old.namelist():
+                new.writestr(name, re.sub(rb"><f>B2\*2</f><v ?(/|></v)>", saved, old.read(name)))
+        np.testing.assert_equal(rows("b", "r"), [[1, "a"], [value, "b"]])
+
+
+def test_a_styled_cell_in_the_very_last_column_costs_nothing():
+    openpyxl = pytest.importorskip("openpyxl")
+    book = openpyxl.Workbook()
+    for row in [["r"], *([value] for value in range(200))]:
+        book.active.append(row)
+    for cell in "XFD1", "XFD2", "XFD50000":
+        book.active[cell].font = openpyxl.styles.Font(bold=True)
+    book.save("a.xlsx")
+    assert rows("a.xlsx", "r") == [[value] for value in range(200)]
+
+
 def test_workbooks_and_arrays_have_a_lower_limit(write, monkeypatch):
     monkeypatch.setattr(_limits, "DOCUMENT_BYTES", 10)
     for data in '[{"r": 1}, {"r": 2}]', workbook(x=SHEET):
-        with raises(ValueError, "but the limit for a (JSON array|workbook, unpacked,) is 10"):
+        with raises(ValueError, "but the limit for a (JSON document|workbook, unpacked,) is 10"):
             read_results(write("a", data), "r")

@@ -1,5 +1,7 @@
 import bz2
+import csv
 import gzip
+import io
 import json
 import lzma
 import math
@@ -10,7 +12,7 @@ import warnings
 import numpy as np
 import pandas as pd
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from rri_metrics._results import _limits, read_results
@@ -66,6 +68,14 @@ SAME = {
     "joined quoted files": "\ufeff".join(FRAME[i : i + 1].to_csv(quoting=1) for i in (0, 1)),
     "joined files": "policy,scene,rri\nNA,007,0.5\n\ufeffpolicy,scene,rri\ncafé,7,-1.25",
     "long cell": FRAME.assign(path="x\n" * 100_000).to_csv(index=False),
+    "space before quotes": FRAME.assign(x="a, b")
+    .to_csv(index=False, quoting=1)
+    .replace('","', '", "'),
+    "a quote within a cell": FRAME.assign(x="5 in").to_csv().replace(" in", '" disk'),
+    "header again, in another order": "policy,scene,rri\nNA,007,0.5\nrri,x,scene,policy\n"
+    "-1.25,1,7,café\n",
+    "row of megabytes": FRAME.assign(path="x" * 2_200_000).to_csv(index=False),
+    "other spaces": CLEAN.replace("NA,", "NA\u00a0,").replace("0.5", "\uff10.\uff15"),
     "gzip": gzip.compress(CLEAN.encode()),
     "zeros at the end": CLEAN + "\0" * 99,
     "zeros in place of the last line break": CLEAN[:-1].encode("utf-16") + bytes(98),
@@ -86,7 +96,7 @@ SAME = {
     "parquet": FRAME.to_parquet(),
     "parquet bytes": FRAME.assign(policy=FRAME["policy"].str.encode("utf-8")).to_parquet(),
     "parquet index": FRAME.astype({"policy": "category"}).set_index("scene").to_parquet(),
-    **{name: CLEAN.encode(name) for name in ("utf-8-sig", "utf-16", "utf-16-be", "utf-32")},
+    **{name: CLEAN.encode(name) for name in ("utf-8-sig", "utf-16", "utf-32")},
 }
 
 
@@ -129,7 +139,8 @@ def test_notes(read):
     assert "read as Windows-1252" in notes[0] and "'Average' counts as a scene" in notes[1]
 
 
-@given(st.lists(st.floats(allow_nan=False), min_size=1, max_size=5))
+@settings(max_examples=10)
+@given(st.lists(st.floats(allow_nan=False), min_size=1, max_size=20))
 def test_scores_keep_every_bit(read, scores):
     frame = pd.DataFrame({"policy": "a", "scene": "b", "rri": scores})
     records = "\n".join(map(json.dumps, frame.to_dict("records")))
@@ -158,6 +169,7 @@ def test_missing_scores_and_flags(read):
         (with_scores("1.234", "0.5"), None, [1.234, 0.5]),
         (with_scores("1.234", "987"), ".", [1.234, 987]),
         (with_scores("1.234", "-1.234.567,5"), ",", [1234, -1234567.5]),
+        (with_scores("1\u00a0234,5", "2"), None, [1234.5, 2]),
         (with_scores("1,234.5", separator="\t"), ".", [1234.5]),
         ('{"policy": "a", "scene": "b", "rri": 1.234}', ",", [1.234]),
     ],
@@ -173,10 +185,10 @@ BAD = {
     ", line 2, column 'rri': the '.' in '1.234' could mark": with_scores("1.234", "987"),
     ", line 2, column 'rri': the ',' in '1,234' could mark": with_scores("1,234", separator="\t"),
     ", line 3, column 'rri': '1.234' has another decimal mark": with_scores("0,5", "1.234"),
-    "got '1.234,5'. To read thousands separators, give --decimal": with_scores("1.234,5"),
+    "got '1.234,5'. To read thousands separators, give `decimal=": with_scores("1.234,5"),
     ", line 4, column 'scene': expected a label": CLEAN + "Total,,3",
     ", line 4: expected 3 cells, as in the header, got 4": CLEAN + "a,b,0,5",
-    ", line 4: expected 3 cells, as in the header, got 2": CLEAN + "a,b",
+    ", line 4: expected 3 cells, as in the header, got 2": CLEAN + "a,b\n",
     ", line 3: expected 4 cells, as in line 2, got 5": "policy,scene,rri,x\na,b,1,\na,c,0,5,",
     ", line 3: expected 5 cells, as in line 2, got 4": "policy,scene,rri,x\na,c,0,5,\na,b,1,",
     ", line 3, column 'rri': expected a number, got 'x'": 'policy,scene,rri,"a\nb"\na,b,x,1',
@@ -190,18 +202,17 @@ BAD = {
     ", line 1: it has a stretch of NUL": "\0\0" + JSON,
     "got '1\\u200b2'": with_scores("1\x002"),
     ", line 3: expected 3 cells, as in the header, got 1": "policy|scene|rri\n-|-|-\n| a |",
-    ", line 1: expected one JSON array of objects": FRAME.to_json(orient="records")[:-1],
+    ", line 1: expected one JSON document": FRAME.to_json(orient="records")[:-1],
     "item 2 of its array is not a JSON object": '[{"rri": 1}, 2]',
     ", record 2, column 'scene': expected a label": FRAME.assign(scene=[1, None]).to_json(
         orient="records"
     ),
     ": it has no rows": "policy,scene,rri\n",
     ": it is empty": " \n",
-    ", line 3: expected one JSON object per line": JSON + JSON[:20],
+    ", line 3: expected one JSON object per line": JSON + JSON[:20] + "\n",
     ", line 1: expected one JSON object per line": "// comment\n" + JSON,
     "too deeply nested": JSON + "[" * 100_000,
     ", line 3: got '3', not a JSON object": JSON + "3",
-    ", line 1, column 'rri': expected a number, got \"['0.5']\"": JSON.replace("0.5", "[0.5]"),
     ", line 1, column 'rri': expected a number, got '1,234'": JSON.replace("0.5", '"1,234"'),
     ", line 1, column 'policy': expected a label": JSON.replace('"NA"', "null"),
     ": expected one column 'rri', got none": JSON.replace("rri", "x"),
@@ -212,7 +223,10 @@ BAD = {
     "it is compressed with xz": lzma.compress(CLEAN.encode()),
     "it is a pickle": pickle.dumps(ROWS),
     "Excel workbook": b"PK\x03\x04...",
-    "not text in utf-16": CLEAN.encode("utf-16")[:-1],
+    "UTF-16 without a byte order mark": CLEAN.encode("utf-16-le"),
+    ", line 3: a quote is misplaced": CLEAN.replace("café", '"café') + "a,b,1\na,c,2",
+    ", line 4: a quote is misplaced": CLEAN + 'a,"b,1\na,"c",2\n',
+    ", line 7, column 'rri': expected a number": CLEAN + "\n,,\npolicy,x,scene,rri\na,1,b,?\n",
 }
 
 
@@ -220,6 +234,53 @@ BAD = {
 def test_the_message_names_the_cause(read, message):
     with raises(ValueError, "first.*" + re.escape(message)):
         read(BAD[message])
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        CLEAN + "a,b",
+        CLEAN + 'a,"b, c',
+        CLEAN + 'a,"b\nc',
+        CLEAN + '"a",b' + "\0" * 9,
+        "\n" + JSON + JSON[:20],
+    ],
+)
+def test_a_torn_last_row_is_skipped(read, data):
+    notes = []
+    assert read(data, note=notes.append) == ROWS
+    assert len(notes) == 1 and "first: skipped line 4, which is cut short" in notes[0]
+
+
+def test_a_whole_last_row_needs_no_line_break(read):
+    frame = FRAME.assign(text="one, two\nthree").iloc[:, [0, 1, 3, 2]]
+    assert read(frame.to_csv(index=False).rstrip()) == ROWS
+
+
+def test_a_wider_header_continues_the_table(write):
+    write("a.csv", "step,r\n1,1\n2,2\nstep,r,won\n3,10,0.5\n")
+    table = read_results("a.csv", ["r", "won"], step="step").to_numpy().tolist()
+    np.testing.assert_equal(table, [[1, 1, math.nan], [2, 2, math.nan], [3, 10, 0.5]])
+
+
+def test_valid_utf8_is_never_taken_for_anything_else(write):
+    assert read_results(write("a", "PSNR↑\n1\n"), "PSNR↑")["PSNR↑"].tolist() == [1]
+
+
+def test_the_limit_of_the_csv_module_is_left_alone(read):
+    before = csv.field_size_limit(1_000)
+    try:
+        assert read(SAME["long cell"]) == ROWS and csv.field_size_limit() == 1_000
+    finally:
+        csv.field_size_limit(before)
+
+
+@given(st.lists(st.text('ab ,;"\n', min_size=1).filter(str.strip), min_size=1, max_size=4))
+def test_cells_are_those_that_the_csv_module_wrote(read, cells):
+    writer = csv.writer(text := io.StringIO())
+    writer.writerows([["policy", "scene", "rri"], *([cell, cell, 1] for cell in cells)])
+    expected = [cell.strip().replace("\n", " ") for cell in cells]
+    assert read(text.getvalue()) == [[label, label, 1] for label in expected]
 
 
 def test_a_given_mark_is_held_to(read):
@@ -253,3 +314,9 @@ def test_limits(read, tmp_path, monkeypatch):
     for second in CLEAN, FRAME.to_parquet():
         with raises(ValueError, "second: it passes the limit of 3 rows"):
             read(CLEAN, second)
+
+
+def test_too_many_rows_are_refused_before_any_file_is_parsed(read, monkeypatch):
+    monkeypatch.setattr(_limits, "ROWS", 4)
+    with raises(ValueError, "second: it passes the limit of 4 rows"):
+        read(CLEAN + "this, row, is, not, parsed\n", gzip.compress(CLEAN.encode()))

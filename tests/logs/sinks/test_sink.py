@@ -126,11 +126,13 @@ def write_the_stored_sample(path):
         sink.write({"lengths": [4, 4, math.inf]}, 20)
 
 
-def test_version_1_is_still_what_is_written(path):
+def test_version_2_is_still_what_is_written(path):
     write_the_stored_sample(path)
-    stored, written = read(STORED / "sink-v1.jsonl"), read(path)
+    stored, written = read(STORED / "sink-v2.jsonl"), read(path)
     assert all(record.pop("time") > 1e9 for record in stored + written)
-    head = {"version": 1, "rank": 0}
+    marks = [{record.pop("writer") for record in records} for records in (stored, written)]
+    assert len(marks[0]) == len(marks[1]) == 1 and marks[0] != marks[1]
+    head = {"version": 2, "rank": 0}
     scalars = {"zero": 0.0, "nan": "NaN", "low": "-Infinity", "episodes": 3}
     lengths = {"counts": [2], "edges": [4.0, 4.0], "nonfinite": 1}
     assert stored == written == [

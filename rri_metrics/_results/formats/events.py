@@ -1,19 +1,17 @@
 """The scalars of a TensorBoard event file, all of them."""
 
 import json
+import math
 import os
-import re
-from array import array
-from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
 from rri_metrics._extras import needs_extra
-from rri_metrics._results._cells import BadFile
+from rri_metrics._results._errors import BadFile
 from rri_metrics._results._feedback import Feedback
-from rri_metrics._results._log import Config, Log, settings, streamed
 from rri_metrics._results._query import Query
+from rri_metrics._results.formats.contents import FileLog, LogWriter, configure, points_of
 
 # A record is its length in 8 bytes, a checksum of those in 4, the event, and its checksum in 4.
 _HEADER, _FRAME = 12, 16
@@ -26,32 +24,34 @@ def is_event_file(path: str, start: bytes) -> bool:
     return start[4:8] == bytes(4) and b"brain.Event:" in start
 
 
-def read_events(path: str, query: Query, feedback: Feedback) -> Log:
+def read_events(path: str, query: Query, feedback: Feedback) -> FileLog:
     with needs_extra("tensorboard"):
+        from tensorboard.compat.proto.event_pb2 import SessionLog
         from tensorboard.util.tensor_util import make_ndarray
 
-    path = os.path.abspath(path)  # The reader would take `a://b` for an address.
-    # That is how `TensorBoardSink` names the folders of ranks.
-    folder = re.fullmatch("rank_([0-9]{1,9})", os.path.basename(os.path.dirname(path)))
-    rank = int(folder[1]) if folder else 0
-    series: defaultdict[str, array[float]] = defaultdict(lambda: array("d"))
-    config: Config = []
-    for event in _events(path, feedback):
+    writers: list[LogWriter] = []
+    names: dict[str, None] = {}
+    rows, time = [], -math.inf
+    # The loader would take `a://b` for an address.
+    for event in _events(os.path.abspath(path), feedback):
+        # The order of the events holds even if the clock was set back.
+        time = max(event.wall_time, math.nextafter(time, math.inf))
+        restarts = event.session_log.status == SessionLog.START
+        if restarts or not writers:
+            writers.append(LogWriter(time, time, purge=event.step if restarts else None))
+        writers[-1].end = time
         for entry in event.summary.value:
-            if (tag := entry.tag) == "config/text_summary":
+            if entry.tag == "config/text_summary":
                 with suppress(ValueError, AttributeError, IndexError):  # Any text may be there.
-                    config += settings(json.loads(entry.tensor.string_val[0]))
-            if not (is_plain := entry.HasField("simple_value")) and not _is_scalar_tensor(entry):
+                    configure(writers[-1].config, json.loads(entry.tensor.string_val[0]))
+            is_plain = entry.HasField("simple_value")
+            if not is_plain and not _is_scalar_tensor(entry):
                 continue
-            fields = series[tag]
-            if not query.wants(tag):
-                continue
-            value = entry.simple_value if is_plain else float(make_ndarray(entry.tensor))
-            # A restart opens a new file. Here, these are episodes that ended at the same step.
-            step, _, repeat, time, _ = fields[-5:] or [-1.0] * 5
-            repeat, time = (repeat + 1, time) if step == event.step else (0, event.wall_time)
-            fields.extend((event.step, rank, repeat, time, value))
-    return streamed("TensorBoard", series, config)
+            names[entry.tag] = None
+            if query.wants(entry.tag):
+                value = entry.simple_value if is_plain else float(make_ndarray(entry.tensor))
+                rows.append((entry.tag, float(event.step), value, len(writers) - 1))
+    return FileLog("TensorBoard", points_of(rows), writers, list(names))
 
 
 def _is_scalar_tensor(entry: Any) -> bool:

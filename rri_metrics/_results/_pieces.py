@@ -1,0 +1,67 @@
+"""Checked rows on their way into the result."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from rri_metrics._results._paths import ResultFile
+
+
+@dataclass
+class Piece:
+    """The rows of one table, one column of a wide table, or one run's logs.
+
+    In `table`, labels are dictionaries, numbers are float64, and all else is text.
+    """
+
+    file: ResultFile
+    labels: dict[str, str]  # Those that all rows share. The others are in `table`.
+    table: pa.Table
+    config: dict[str, str] = field(default_factory=dict)
+    step: str | None = None  # The column of steps.
+    is_ordered: bool = False  # Whether the steps are certain, rather than guessed from a name.
+    found_as: dict[str, str] = field(default_factory=dict)  # The file's name for each score.
+    # If it is one run's: what all files of that run share, which is usually their folder.
+    home: str | None = None
+    # Of a monitor: the wall time and the length of each episode.
+    episodes: tuple[np.ndarray, np.ndarray] | None = None
+
+
+def label_columns(table: pa.Table) -> list[str]:
+    return [column.name for column in table.schema if pa.types.is_dictionary(column.type)]
+
+
+def run_numbers(table: pa.Table) -> np.ndarray:
+    """For each row, a number that it shares with those of the same labels."""
+    numbers, size = np.zeros(len(table), np.int64), 1
+    for name in label_columns(table):
+        labels = table[name].combine_chunks()
+        if size > 2**31:  # The next product could overflow.
+            numbers, size = pd.factorize(numbers)[0], len(table)
+        count = len(labels.dictionary) + 1
+        numbers *= count
+        numbers += labels.indices.fill_null(count - 1).to_numpy()
+        size *= count
+    return numbers
+
+
+def rows_by_run(table: pa.Table) -> tuple[np.ndarray, np.ndarray]:
+    """The rows run by run, each in its own order, and the run of each of them."""
+    runs, found = pd.factorize(run_numbers(table), size_hint=1024)
+    runs = runs.astype(np.min_scalar_type(len(found)))  # NumPy sorts these in linear time.
+    if (runs[1:] >= runs[:-1]).all():
+        return np.arange(len(runs)), runs
+    rows = np.argsort(runs, kind="stable")
+    return rows, runs[rows]
+
+
+def column_of(table: pa.Table, name: str) -> np.ndarray:
+    """Of numbers, with NaN for an empty cell."""
+    return np.asarray(table[name].to_numpy(), np.float64)
+
+
+def held_scores(piece: Piece, scores: Iterable[str]) -> list[str]:
+    return [score for score in scores if score in piece.table.column_names]
