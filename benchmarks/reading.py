@@ -90,7 +90,7 @@ def events(folder: Path, points: int) -> Iterator[list[str]]:
 def main(points: int = 20_000) -> None:
     with tempfile.TemporaryDirectory() as folder:
         print_table(
-            "A table of a million rows, against `pyarrow.csv.read_csv(...).to_pandas()`; one thread",
+            "A million rows, against `pyarrow.csv.read_csv(...).to_pandas()`; one thread",
             ["file", "pyarrow, of the CSV", "read_results", "times as long"],
             one_table(Path(folder)),
         )

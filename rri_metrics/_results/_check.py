@@ -45,14 +45,17 @@ def check_table(
         raise BadFile("it has no rows of scores.")
     _limits.check_rows(columns.size * len(by_name))
 
-    cells = {name: columns.labels(at, may_be_empty=name in given) for name, at in labels.items()}
+    optional = {*given, *query.optional_labels}
+    cells = {x: columns.labels(at, may_be_empty=x in optional) for x, at in labels.items()}
     cells |= {score: columns.numbers(at) for score, at in found.items()}
     spread = columns.numbers_of_one_kind(list(by_name)) if wide else []
     if step is not None:
         cells[STEP] = columns.steps(step, [*spread, *(cells[score] for score in found)])
     episodes = None if table.started is None else _episodes(columns, table.started)
     has_steps = step is not None or episodes is not None
-    taken = {*query.labels, *query.scores, *([STEP] if has_steps or query.step_label else [])}
+    taken = {*cells, *query.labels, *query.scores}
+    if has_steps or query.step_label:
+        taken.add(STEP)
     others = dict(_others(columns, taken, by_name.values()))
 
     piece = Piece(file, given, pa.table(cells | others), latest(table.config), episodes=episodes)
@@ -87,6 +90,9 @@ def _take_labels(
             continue
         if name not in given or spelled(columns.names, name):
             found[name] = columns.take(name, placeholder_hint(name))
+    for name in query.optional_labels:
+        if matching(columns.names, name):
+            found[name] = columns.take(name)
     return found
 
 

@@ -32,10 +32,11 @@ def with_config(
     for name in labels.keys() & config.keys():
         for value in config[name]:
             agree(name, labels[name], value)
-    names = [name for name in query.labels if name in config and name not in labels]
+    asked = [*query.labels, *query.optional_labels]
+    names = [name for name in asked if name in config and name not in labels]
     keys = [key for key in config if role_of(key)]
     for role in LABEL_ROLES:
-        if keys and not plays(role, [*query.labels, *columns]):
+        if keys and not plays(role, [*asked, *columns]):
             names += candidates(role, keys)
     for name in names:
         if len(values := dict.fromkeys(config[name])) > 1:

@@ -32,7 +32,7 @@ def find_files(
 ) -> list[ResultFile]:
     """The files of each path, sorted by name. Raises at a limit, and if two paths share a file.
 
-    A pattern passes over the files whose real paths are in `skip`.
+    A pattern passes over the files whose real paths are in `skip`, if others match.
     """
     files: list[ResultFile] = []
     for path in paths:
@@ -96,7 +96,8 @@ def _matches(path: str, notes: list[Note], skip: Collection[str]) -> list[Result
     once: dict[str, ResultFile] = {}
     for file in sorted(found, key=lambda file: (_links(file.path), file.path)):
         once.setdefault(os.path.realpath(file.path), file)
-    return sorted((once[real] for real in once if real not in skip), key=lambda file: file.path)
+    kept = [file for real, file in once.items() if real not in skip]
+    return sorted(kept or once.values(), key=lambda file: file.path)
 
 
 def _links(path: str) -> int:

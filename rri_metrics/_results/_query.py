@@ -16,13 +16,19 @@ class Query(NamedTuple):
     step: str | None = None
     wide: Pattern | None = None
     decimal: str | None = None
+    optional_labels: Sequence[str] = ()  # A file or a row may lack these.
     placeholders: Sequence[str] = ()
     step_label: str | None = None  # The placeholder that holds the steps, if one does.
 
     @property
     def columns(self) -> list[str]:
         """The names to look for in a table."""
-        names = [*self.labels, self.step, *(() if self.wide else self.scores)]
+        names = [
+            *self.labels,
+            *self.optional_labels,
+            self.step,
+            *(() if self.wide else self.scores),
+        ]
         return [name for name in names if name is not None]
 
     def wants(self, score: str) -> bool:

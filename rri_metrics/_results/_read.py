@@ -95,10 +95,12 @@ def read(
     wide: str | None = None,
     decimal: str | None = None,
     skip: Collection[str] = (),
+    optional_labels: Sequence[str] = (),
 ) -> Results:
     """As `read_results`, but the notes are returned, and the paths that were read.
 
-    A pattern passes over the files whose real paths are in `skip`.
+    A pattern passes over the files whose real paths are in `skip`, if others match.
+    `optional_labels` are like `labels`, but a file or a row may lack them.
     """
     if decimal not in (None, ".", ","):
         raise ValueError(f"Expected `decimal` to be '.' or ',', got {decimal!r}.")
@@ -111,6 +113,7 @@ def read(
     notes: list[Note] = []
     files = find_files(_texts(paths), notes, skip)
     query = _with_placeholders(query, files)
+    query = query._replace(optional_labels=[x for x in optional_labels if x not in query.columns])
     with closing(Feedback(files, notes)) as feedback:
         pieces = gather(files, query, feedback, notes)
     table = assemble(pieces, query, asked, notes)

@@ -35,7 +35,7 @@ def idle_labels(pieces: Sequence[Piece], query: Query) -> set[str]:
     """The labels that configs gave for their names alone, and that would only be in the way."""
     found = {x for piece in pieces for x in piece.labels if x in piece.config}
     found -= {x for piece in pieces for x in piece.labels if x not in piece.config}
-    found -= {*query.labels, *(x for piece in pieces for x in piece.table.column_names)}
+    found -= {*query.columns, *(x for piece in pieces for x in piece.table.column_names)}
     idle = set()
     for name in found:
         values = {piece.labels.get(name) for piece in pieces}

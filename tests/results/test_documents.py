@@ -148,7 +148,7 @@ def test_two_unnamed_columns_are_steps_and_a_score(write):
 def test_arrays_of_one_length_are_columns():
     np.savez("a.npz", steps=[1, 2], r=[3, 4], seed=7, other=[1, 2, 3], info=np.array([{}, {}]))
     assert columns("a.npz", "r", step="steps") == {"step": [1, 2], "r": [3, 4], "seed": ["7"] * 2}
-    with raises(ValueError, r"shapes \[3\] and \[2\]"):
+    with raises(ValueError, r"shapes \[2\] and \[3\]"):
         read_results("a.npz", "other", step="steps")
     with raises(ValueError, "got none among 'steps', 'r', 'seed', 'other', 'info'"):
         read_results("a.npz", "x")

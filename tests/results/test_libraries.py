@@ -106,4 +106,4 @@ def test_the_command_gives_the_final_scores(library, write, capsys):
     out, err = capsys.readouterr()
     assert status == 0, err
     table = pd.read_csv(write("out.csv", out))
-    assert table[["policy", "value"]].to_numpy().tolist() == [["ppo", 0.25], ["sac", 0.75]]
+    assert table[["policy", "mean"]].to_numpy().tolist() == [["ppo", 0.25], ["sac", 0.75]]

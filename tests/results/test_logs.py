@@ -299,7 +299,7 @@ def test_what_stable_baselines3_writes():
     ]
     assert len(expected) > 4 and rows("monitors/*", "r") == expected
     assert rows("evaluations.npz", "results") == [
-        [step, value]
+        [step, value, value]  # The return of CartPole is its length.
         for step, values in zip([100, 200], evaluation.evaluations_results, strict=True)
         for value in values
     ]

@@ -121,3 +121,16 @@ def test_steps_as_a_label_or_in_the_path(log, write):
     assert rows("run/*", "r", labels="step") == [["5", 1]]
     write("at_20.csv", "r\n1\n")
     assert rows("at_{timestep}.csv", "r") == [[20, 1]]
+
+
+def test_optional_labels_read_as_they_were_written(log, write):
+    write("a.csv", "lr,r\n1e-3,1\n,2\n")
+    write("b.csv", "r\n3\n")
+    log("run", {1: {"r": 4}}, {"lr": 0.5})
+    table = read(["*.csv", "run/*"], "r", optional_labels=["lr"]).table
+    assert table.sort_values("r")["lr"].astype(object).fillna("").tolist() == [
+        "1e-3",
+        "",
+        "",
+        "0.5",
+    ]

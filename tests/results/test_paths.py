@@ -138,6 +138,7 @@ def test_files_to_skip(write):
     write("a.csv", "r\n1\n")
     write("report.csv", "x\n2\n")
     assert read("*.csv", "r", skip={os.path.realpath("report.csv")}).files == ["a.csv"]
+    assert read("r*", "x", skip={os.path.realpath("report.csv")}).files == ["report.csv"]
 
 
 @pytest.mark.parametrize(

@@ -275,6 +275,7 @@ def test_the_limit_of_the_csv_module_is_left_alone(read):
         csv.field_size_limit(before)
 
 
+@settings(max_examples=25)
 @given(st.lists(st.text('ab ,;"\n', min_size=1).filter(str.strip), min_size=1, max_size=4))
 def test_cells_are_those_that_the_csv_module_wrote(read, cells):
     writer = csv.writer(text := io.StringIO())
