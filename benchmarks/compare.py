@@ -1,4 +1,4 @@
-"""The stratified bootstrap against rliable, its memory, and the command line on large files.
+"""The bootstrap against rliable, its memory, resolving a study, and commands on large files.
 
 Run `python -m benchmarks.compare`. The first run installs rliable in `.venv-rliable`, because it
 cannot be imported beside pandas 3.
@@ -13,6 +13,7 @@ import tracemalloc
 import venv
 import warnings
 from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -20,6 +21,8 @@ import pandas as pd
 
 from benchmarks.measure import best_times, duration, print_table
 from rri_metrics.compare import aggregate_scores, learning_curves
+from rri_metrics.compare._study.compared import compared
+from rri_metrics.compare._study.study import resolve
 
 ROOT = Path(__file__).parent.parent
 ONE_THREAD = {**os.environ, "OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
@@ -95,17 +98,18 @@ def against_rliable() -> Iterator[list[str]]:
     ) as peer:
         yield [
             f"four aggregates of {RUNS} runs x {TASKS} tasks",
-            *race(peer, scores, lambda: aggregate_scores(table, "score", resamples=RESAMPLES)),
+            *race(peer, scores, partial(aggregate_scores, table, "score", resamples=RESAMPLES)),
         ]
         yield [
             f"an IQM curve of {POINTS} points, {CURVE_RUNS} runs x {TASKS} tasks",
-            *race(peer, curves, lambda: learning_curves(logged, "score", resamples=RESAMPLES)),
+            *race(peer, curves, partial(learning_curves, logged, "score", resamples=RESAMPLES)),
         ]
 
 
 def race(
-    peer: "subprocess.Popen[str]", scores: np.ndarray, estimate: Callable[[], pd.DataFrame]
+    peer: "subprocess.Popen[str]", scores: np.ndarray, estimate: Callable[..., pd.DataFrame]
 ) -> list[str]:
+    """The default is timed, and rliable's own bootstrap is checked against it."""
     results = {}
 
     def theirs() -> None:
@@ -113,11 +117,9 @@ def race(
         print(json.dumps(scores.tolist()), file=peer.stdin, flush=True)
         results["theirs"] = np.array(json.loads(peer.stdout.readline()))
 
-    def ours() -> None:
-        results["ours"] = estimate()[["value", "low", "high"]].to_numpy()
-
-    slow, fast = best_times(theirs, ours, rounds=4)
-    errors = abs(results["ours"] - results["theirs"])
+    slow, fast = best_times(theirs, estimate, rounds=4)
+    ours = estimate(bootstrap="stratified")[["value", "low", "high"]].to_numpy()
+    errors = abs(ours - results["theirs"])
     widths = np.diff(results["theirs"][:, 1:])
     return [
         duration(slow),
@@ -129,13 +131,38 @@ def race(
 
 
 def bootstrap_memory() -> Iterator[list[str]]:
-    for runs, tasks, resamples in (10, 26, 10**4), (100, 260, 10**4), (5, 4, 10**6), (5, 4, 10**7):
+    for runs, tasks, resamples in (10, 26, 10**4), (100, 260, 10**4), (5, 4, 10**6):
         table = suite(runs, tasks)[1]
         tracemalloc.start()
         aggregate_scores(table, "score", resamples=resamples)
         peak = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
         yield [f"{runs} x {tasks}", f"{resamples:,}", f"{peak / 1e6:.0f} MB"]
+
+
+def resolving() -> Iterator[list[str]]:
+    """From a table to each policy's final scores on the shared units."""
+    generator = np.random.default_rng(0)
+    shapes = {
+        "scenes x seeds": {"policy": 10, "scene": 1_000, "seed": 100},
+        "scenes x rollouts": {"policy": 10, "scene": 1_000, "rollout": 100},
+        "tasks x seeds x steps": {"policy": 4, "task": 25, "seed": 10, "step": 1_000},
+        "scenes x rollouts x views": {"policy": 4, "scene": 1_000, "rollout": 10, "step": 25},
+    }
+    for name, shape in shapes.items():
+        table = tidy(generator.random(list(shape.values())), list(shape))
+        labels = [column for column in shape if column != "step"]
+        for kind, own in ("numbers", table), ("text", table.astype(dict.fromkeys(labels, str))):
+            peer, ours = best_times(
+                lambda own=own, labels=labels: own.groupby(labels)["score"].mean(),
+                partial(final_samples, own),
+            )
+            yield [name, kind, duration(peer), duration(ours), f"{ours / peer:.1f}"]
+
+
+def final_samples(table: pd.DataFrame) -> object:
+    study = resolve(table, "score", {})
+    return compared(study, study.scores[0]).samples
 
 
 def large_files(rows: int, cap: int) -> Iterator[list[str]]:
@@ -163,16 +190,28 @@ def capped_command(path: Path, cap: int) -> list[str]:
 
 
 def main(rows: int = 10**6, cap: int = 2 * 10**9) -> None:
-    warnings.filterwarnings("ignore", ".*too narrow")
+    warnings.simplefilter("ignore", UserWarning)
     print_table(
-        f"The stratified bootstrap with {RESAMPLES:,} resamples",
-        ["result", "rliable", "rri_metrics", "speed-up", "values differ by", "ends differ by"],
+        f"The default bootstrap with {RESAMPLES:,} resamples",
+        [
+            "result",
+            "rliable",
+            "rri_metrics",
+            "speed-up",
+            "values differ by",
+            "stratified ends differ by",
+        ],
         against_rliable(),
     )
     print_table(
         "Memory that aggregate_scores allocates",
         ["runs x tasks", "resamples", "peak"],
         bootstrap_memory(),
+    )
+    print_table(
+        "Resolving a study of a million rows",
+        ["rows", "labels", "pandas groupby", "rri_metrics", "times as long"],
+        resolving(),
     )
     print_table(
         f"rri-metrics compare on {rows:,} rows, with memory capped at {cap / 1e9:g} GB",

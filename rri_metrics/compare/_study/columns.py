@@ -28,8 +28,8 @@ def plain(label: object) -> str:
 def coded(table: pd.DataFrame, columns: Sequence[str]) -> Coded:
     """The labels of any number of columns. Those of two read like `ppo, lr=0.001`."""
     if not columns:
-        return Coded(np.zeros(len(table), np.intp), ["all"])
-    first = _coded_column(table[columns[0]])
+        return Coded(np.broadcast_to(0, len(table)), ["all"])
+    first = coded_column(table[columns[0]])
     if first.codes.min() < 0:
         raise ValueError(
             f"Expected a label in every row of column {columns[0]!r}, got none in row "
@@ -39,7 +39,7 @@ def coded(table: pd.DataFrame, columns: Sequence[str]) -> Coded:
     if len(columns) == 1:
         return first
     # These may be empty, as a learning rate is for a random policy.
-    others = {column: _coded_column(table[column]) for column in columns[1:]}
+    others = {column: coded_column(table[column]) for column in columns[1:]}
     codes, rows = groups(first.codes, *(other.codes + 1 for other in others.values()))
     labels: list[Hashable] = []
     for row in rows:
@@ -49,11 +49,13 @@ def coded(table: pd.DataFrame, columns: Sequence[str]) -> Coded:
     return Coded(codes, labels)
 
 
-def _coded_column(column: pd.Series) -> Coded:
+def coded_column(column: pd.Series) -> Coded:
     """In the order of an ordered categorical, else with "run2" before "run10". Empty is -1."""
-    if column.dtype.kind in "iu" and not column.hasnans and column.min() >= 0:
-        codes, numbers = pd.factorize(column, sort=True)
-        return Coded(codes, numbers.tolist())
+    if column.dtype.kind in "iu" and not column.hasnans:
+        numbers = column.to_numpy()
+        if numbers.min() >= 0 and numbers.max() < len(numbers):  # These need no hashing.
+            codes, rows = groups(numbers.astype(np.intp))
+            return Coded(codes, numbers[rows].tolist())
     ordered = isinstance(column.dtype, pd.CategoricalDtype) and bool(column.dtype.ordered)
     codes, values = pd.factorize(column, sort=ordered)
     texts = [plain(value) for value in values.tolist()]
@@ -77,7 +79,9 @@ def groups(*codes: Codes) -> tuple[Codes, Int[np.ndarray, " groups"]]:
     keys, count = np.zeros(rows, np.intp), 1
     for own in codes:
         if (size := int(own.max(initial=0)) + 1) > 1:
-            keys, count = keys * size + own, count * size
+            keys *= size
+            keys += own
+            count *= size
         if count > 4 * rows:  # Too sparse to count, and the next product might overflow.
             distinct, keys = np.unique(keys, return_inverse=True)
             count = len(distinct)
@@ -116,6 +120,8 @@ def means(
 
 def as_numbers(column: pd.Series) -> Float[np.ndarray, " rows"]:
     wanted = f"Expected column {column.name!r} to hold real numbers"
+    if column.dtype == np.float64:
+        return column.to_numpy()
     if column.dtype.kind in "cmM":
         raise ValueError(f"{wanted}, got {column.dtype}.")
     try:

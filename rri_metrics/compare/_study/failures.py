@@ -35,7 +35,7 @@ def logged(study: Study, score: Score, *, allow_dead: bool = False) -> Logged:
     series, values, count = study.series, study.values[score.name], len(study.keys)
     steps = np.zeros(len(series)) if study.steps is None else study.steps
     finite = np.isfinite(values)
-    ends = highest(np.where(finite, steps, -np.inf), series, count)
+    ends = highest(steps if finite.all() else np.where(finite, steps, -np.inf), series, count)
     alive, notes = _scored_by_someone(study, np.isfinite(ends))
 
     gaps = ~finite & alive[series] & np.isfinite(steps)

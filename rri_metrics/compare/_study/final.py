@@ -79,8 +79,8 @@ def _in_window(
     study: Study, log: Logged, limits: Float[np.ndarray, " series"], notes: list[Note]
 ) -> Bool[np.ndarray, " rows"]:
     """The rows that make the final scores. A run with none in its window has its last before."""
-    count, limit = len(limits), limits[log.series]
-    within = (log.steps <= limit) & log.sound[log.series]
+    count, limit = len(limits), np.where(log.sound, limits, -np.inf)[log.series]
+    within = log.steps <= limit
     latest = highest(np.where(within, log.steps, -np.inf), log.series, count)
     if (late := log.sound & np.isinf(latest)).any():
         runs = study.described(study.keys[late], (f"by step {x:,.12g}" for x in limits[late]))
@@ -88,13 +88,13 @@ def _in_window(
             *("Expected every run to have a score within its budget, got none for ", runs),
             *(". Give a later ", Option("at"), ", or ", Option("at", OWN), "."),
         )
-    counts: np.ndarray = within & (log.steps == latest[log.series])
+    counts: np.ndarray = log.steps == latest[log.series]
     if study.roles.scene:
         _refuse_merged_rollouts(study, log, counts)
     if study.window.steps is None:
         # A hair short, or rounding would let in step 0.9 of 1.
         reach = study.window.share * (1 - 1e-9) * abs(np.where(log.sound, limits, 0))
-        counts |= within & (limit - log.steps < reach[log.series])
+        counts |= within & (log.steps > (limits - reach)[log.series])
     elif study.window.steps > 1:
         steps = pd.Series(log.steps[within]).groupby(log.series[within])
         counts[within] = steps.rank(method="dense", ascending=False) <= study.window.steps

@@ -13,7 +13,7 @@ from jaxtyping import Bool, Float
 from rri_metrics._notes import Note, Option, Refusal, Several
 from rri_metrics._wording import some
 from rri_metrics.compare._study import factors
-from rri_metrics.compare._study.columns import Codes, as_numbers, coded, groups, highest, plain
+from rri_metrics.compare._study.columns import Codes, as_numbers, coded, coded_column, groups, plain
 from rri_metrics.compare._study.normalizing import MINMAX, task_ends
 from rri_metrics.compare._study.options import (
     check_names,
@@ -251,10 +251,9 @@ def _steps(
         steps = as_numbers(column)
     except ValueError as error:
         raise Refusal(f"{error} If it holds no steps, give ", Option("step", None), ".") from None
-    known = np.isfinite(steps)
-    if not always and not _several_steps(steps[known], series[known]):
+    if not always and not _several_steps(steps, series):
         return None
-    if (lacking := scored & ~known).any():
+    if (lacking := scored & ~np.isfinite(steps)).any():
         raise ValueError(
             f"Expected a finite number in column {column.name!r} for every score, got "
             f"{steps[lacking][0]} in row {column.index[int(lacking.argmax())]}."
@@ -263,7 +262,11 @@ def _steps(
 
 
 def _several_steps(steps: Float[np.ndarray, " rows"], series: Codes) -> bool:
-    return bool((steps < highest(steps, series, int(series.max(initial=0)) + 1)[series]).any())
+    if not (known := np.isfinite(steps)).all():
+        steps, series = steps[known], series[known]
+    one_of_each = np.empty(series.max(initial=0) + 1)
+    one_of_each[series] = steps
+    return bool((steps != one_of_each[series]).any())
 
 
 def _by_rollout(
@@ -277,11 +280,10 @@ def _by_rollout(
 ) -> tuple[pd.DataFrame, Codes]:
     """Each rollout in a scene becomes a series of its own, since it may end at its own step."""
     repeats = [column for column in roles.repeats if column not in roles.run]
-    rollouts, examples = groups(series, *(pd.factorize(table[x])[0] + 1 for x in repeats))
-    known = np.isfinite(steps)
-    if _several_steps(steps[known], rollouts[known]):
+    rollouts, examples = groups(series, *(coded_column(table[x]).codes + 1 for x in repeats))
+    if _several_steps(steps, rollouts):
         return keys.iloc[series[examples]].reset_index(drop=True), rollouts
-    if has_budget or not _several_steps(steps[known], series[known]):
+    if has_budget or not _several_steps(steps, series):
         return keys, series
     raise Refusal(
         f"Each {' and '.join(repeats)} has one {roles.name('step')}, and those of a scene differ. "
