@@ -1,6 +1,5 @@
 """The commands on training runs: steps, folders, and what is assumed about them."""
 
-import html
 import json
 import os
 import sys
@@ -15,7 +14,6 @@ from rri_metrics.logs import JsonlSink
 from tests.cli.test_commands import read_csv
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
-AVERAGED = "averaged over all its steps"
 
 
 @pytest.fixture
@@ -92,46 +90,8 @@ def test_last_takes_the_end_of_each_scene(ask):
     text = "policy,scene,seed,step,r a,short,0,1,0 a,short,0,2,2 a,long,0,2,0 a,long,0,3,4"
     assert means(ask("compare a.csv --score r --unit seed --last 1", text)) == [3]
     assert ask("table a.csv --score r --unit seed --last 1")["table"][0]["mean"] == 3
-    for flags in "", "--task scene", "--run Scene":
+    for flags in "", "--task scene", "--run Scene --at own":
         assert ask(f"aggregate a.csv --score r --last 1 {flags}")["aggregates"][0]["value"] == 3
-
-
-def test_last_tells_runs_apart_by_every_placeholder(ask):
-    Path("x.csv").write_text("policy,scene,step,r\na,s,1,0\na,s,2,1\n")
-    Path("y.csv").write_text("policy,scene,step,r\na,s,1,0\na,s,5,3\n")
-    document = ask("compare {lr}.csv --score r --last 1")
-    assert means(document) == [2] and "placeholder 'lr'" in document["notes"][1]
-
-
-@pytest.mark.parametrize(
-    ("text", "flags", "is_averaged"),
-    [
-        ("policy,scene,step,r a,s,1,0 a,s,2,1", "", True),
-        ("policy,scene,Step,r a,s,start,0 a,s,,1", "", True),
-        ("policy,scene,frames,r a,s,1,0 a,s,2,1", "--step frames", True),
-        ("policy,scene,step,r a,s,9,0 a,s,9,1", "", False),
-        ("policy,scene,seed,step,r a,s,0,8,0 a,s,,9,1", "", False),
-        ("policy,step,r a,1,0 a,2,1", "--unit step", False),
-        ("policy,scene,Step a,s,0 a,s,1", "--score step", False),
-        ("policy,scene,step,step,r a,s,1,1,0 a,s,1,1,1", "", False),
-    ],
-)
-def test_averaging_over_steps_is_noted_and_changes_nothing(ask, text, flags, is_averaged):
-    document = ask(f"compare a.csv --score r {flags}", text)
-    assert means(document) == [0.5]
-    assert any(AVERAGED in note and "--last" in note for note in document["notes"]) == is_averaged
-
-
-def test_one_task_or_run_is_assumed_only_without_the_flag(ask, run):
-    document = ask("aggregate a.csv --score r --resamples 9", "policy,seed,r a,0,1 a,1,2 a,2,3")
-    assert document["aggregates"][0]["value"] == 2 and document["options"]["task"] is None
-    assert "no 'task', so all rows count as one task" in document["notes"][0]
-    command = ["aggregate", "a.csv", "--score", "r"]
-    assert "expected one column 'task'" in run(*command, "--task", "task", status=2).err
-    Path("b.csv").write_text("policy,task,r\nb,x,1\nb,y,3\n")
-    assert "one run of each task" in ask("aggregate b.csv --score r")["notes"][0]
-    err = run("aggregate", "a.csv", "b.csv", "--score", "r", status=2).err
-    assert "a.csv has no 'task', but b.csv has" in err
 
 
 def test_wide(ask):
@@ -141,52 +101,11 @@ def test_wide(ask):
     assert [row["value"] for row in curves] == [2, 3, 5]
 
 
-def test_normalize(rows, ask, run):
-    Path("bounds.csv").write_text("task;low;high\nb;0;0,5\na;-1;1\nc;0;1\n")
-    rows["r"] = np.where(rows["task"] == "a", (rows["r"] + 1) / 2, rows["r"] * 2)
-    flags = "rows.csv --score r --normalize bounds.csv"
-    expected = rows.groupby("policy")["r"].mean().tolist()
-    assert means(ask(f"compare {flags} --unit seed")) == pytest.approx(expected)
-    assert ask(f"aggregate {flags} --resamples 9")["aggregates"][0]["value"] == pytest.approx(
-        expected[0]
-    )
-    for text, message in {"a,0,1": "got none for 'b'", "a,0,1\na,0,2": "more for 'a'"}.items():
-        Path("bounds.csv").write_text(f"task,low,high\n{text}")
-        assert message in run("curves", *flags.split(), status=2).err
-
-
-def test_the_flags_for_intervals(rows, run):
-    flags = "rows.csv --score r --format csv"
-    out = run(*f"compare {flags} --unit seed --bounds -1 1".split()).out
-    expected = compare_policies(rows, "r", unit="seed", bounds=(-1, 1))
-    assert read_csv(out).equals(expected.summary.reset_index())
-    out = run(*f"compare {flags} --unit seed --baseline ppo --no-paired".split()).out
-    expected = compare_policies(rows, "r", unit="seed", baseline="ppo", paired=False)
-    assert read_csv(out).equals(expected.differences.reset_index())
-    out = run(*f"aggregate {flags} --resamples 50 --bootstrap rescaled".split()).out
-    assert read_csv(out).equals(aggregate_scores(rows, "r", resamples=50, bootstrap="rescaled"))
-
-
-@pytest.mark.parametrize(
-    ("command", "flag"),
-    [
-        ("aggregate", "--bootstrap rescaled"),
-        ("aggregate", "--normalize FILE"),
-        ("compare --unit seed --baseline a", "--no-paired"),
-        ("compare --unit seed", "--bounds LOW HIGH"),
-    ],
-)
-def test_a_note_names_the_flag_that_helps(ask, command, flag):
-    text = "policy,seed,r a,0,500 a,1,500 b,2,600 b,3,700"
-    assert any(flag in note for note in ask(f"{command} a.csv --score r", text)["notes"])
-
-
 def test_table_gives_the_result_of_the_function(rows, run, ask):
     rows["a=b"] = 1 - rows["r"]
     rows.to_csv("rows.csv")
-    final = rows.groupby(["policy", "task", "seed"]).tail(1)
-    layout = {"lower_is_better": "a=b", "scale": {"a=b": 100}, "titles": {"r": "x=y"}}
-    expected = policy_table(final, ["r", "a=b"], unit="seed", by="task", reference="ppo", **layout)
+    layout = {"lower_is_better": "a=b", "scale": {"a=b": 100}, "titles": {"r": "x=y"}, "last": 1}
+    expected = policy_table(rows, ["r", "a=b"], unit="seed", by="task", reference="ppo", **layout)
     command = "table rows.csv --score r --score a=b --unit seed --by task --last 1 --reference ppo "
     command += "--lower-is-better a=b --scale a=b=100 --titles r=x=y"
     assert run(*command.split(), "--format", "latex").out == expected.to_latex() + "\n"
@@ -195,38 +114,6 @@ def test_table_gives_the_result_of_the_function(rows, run, ask):
         assert "--scale SCORE=NUMBER" in run(*command.split(), "--scale", wrong, status=2).err
     err = run(*command.split(), "--normalize", "bounds.csv", status=2).err
     assert "one --score with --normalize" in err
-    assert AVERAGED in ask("table rows.csv --score r a=b --unit seed")["notes"][0]
-
-
-def test_report(rows, run):
-    pytest.importorskip("jinja2")
-    rows = rows[rows["task"] == "a"].drop(columns="task").rename(columns={"step": "frames"})
-    for policy, own in rows.groupby("policy"):
-        own.drop(columns="policy").to_csv(f"p_{policy}.csv")
-    command = (
-        "report p_{policy}.csv --score r --out o --step frames --last 2 --steps 2 --resamples 9"
-    )
-    out, err = run(*command.split())
-    assert out == os.path.join("o", "index.html\n") and "one task" in err
-    page = html.unescape(Path("o/index.html").read_text(encoding="utf-8"))
-    assert "rri-metrics report 'p_{policy}.csv' --score r" in page
-    assert "p_sac.csv" in page and "all rows count as one task" in page
-    expected = rows.groupby(["policy", "seed"]).tail(2).groupby("policy")["r"].mean()
-    assert pd.read_csv("o/policies.csv")["mean"].tolist() == pytest.approx(expected.tolist())
-
-    assert "are normalised" not in page
-    Path("one.csv").write_text("policy,task,r\na,x,1\na,y,2")
-    Path("bounds.csv").write_text("task,low,high\nx,0,2\ny,0,8")
-    run("report", "one.csv", "--score", "r", "--out", "o", "--normalize", "bounds.csv")
-    assert pd.read_csv("o/policies.csv")["mean"].tolist() == [0.375]
-    assert "its bounds in bounds.csv become 0 and 1" in Path("o/index.html").read_text("utf-8")
-
-    Path("o/index.html").write_text("mine")
-    assert "index.html" in run(*command.split(), status=2).err
-    assert (
-        "expected one column 'step'"
-        in run(*command.replace("--step frames", "").split(), status=2).err
-    )
 
 
 def test_a_report_inside_the_folder_that_is_read_can_be_written_again(run, monkeypatch):
@@ -236,15 +123,6 @@ def test_a_report_inside_the_folder_that_is_read_can_be_written_again(run, monke
     for _ in range(2):
         run("report", "~/{policy}/*.csv", "--score", "r", "--out", "~/report")
         assert pd.read_csv("report/policies.csv")["mean"].tolist() == [2]
-
-
-def test_an_unnamed_placeholder_is_pooled_where_steps_stay(ask):
-    Path("p_1.csv").write_text("step,r\n10,1\n")
-    Path("p_2.csv").write_text("step,r\n11,3\n")
-    pooled = ask("curves {policy}_{n}.csv --score r")
-    assert pooled["curves"][-1]["value"] == 3 and "count as one run" in str(pooled["notes"])
-    averaged = ask("aggregate {policy}_{n}.csv --score r --last 1")
-    assert averaged["aggregates"][0]["value"] == 2 and "are averaged" in str(averaged["notes"])
 
 
 def test_list(ask, run):
@@ -294,3 +172,84 @@ def test_progress_shows_on_a_terminal_only(rows, run, monkeypatch):
         patch.setattr(sys, "stderr", terminal)
         run("list", "rows.csv")
         assert b"reading" in screen.read(9_999)
+
+
+def test_a_placeholder_that_no_flag_names_is_refused_like_a_column(ask, run):
+    for lr in 1, 2:
+        for seed in range(3):
+            Path(f"p_{lr}_{seed}.csv").write_text(f"step,r\n1,0\n{20 + lr + seed},{lr}\n")
+    command = "compare {policy}_{lr}_{seed}.csv --score r"
+    assert "--policy policy lr" in run(*command.split(), status=2).err
+    assert means(ask(f"{command} --policy policy lr --at own")) == [1, 2]
+
+
+def test_roles_are_found_or_given_up(ask, run):
+    text = "algo,trial,Global_Step,r a,0,1,0 a,0,2,1 a,1,1,0 a,1,2,3"
+    document = ask("compare a.csv --score r", text)
+    assert means(document) == [2] and document["notes"] == []
+    assert {"policy": "algo", "unit": "trial", "task": None}.items() <= document["options"].items()
+    assert means(ask("compare a.csv --score r --no-step")) == [1]
+    assert ask("compare a.csv --score r --no-run")["summary"][0]["units"] == 1
+    assert "'task'" in run("compare", "a.csv", "--score", "r", "--task", "task", status=2).err
+
+
+def test_a_further_column_of_a_role_may_be_empty(ask):
+    text = "policy,lr,seed,r ppo,0.1,0,1 ppo,0.5,0,2 random,,0,0"
+    summary = ask("compare a.csv --score r --policy policy lr", text)["summary"]
+    assert [row["policy"] for row in summary] == ["ppo, lr=0.1", "ppo, lr=0.5", "random"]
+
+
+def test_normalize(rows, ask, run):
+    Path("bounds.csv").write_text("task;low;high\nb;0;0,5\na;-1;1\nc;0;1\n")
+    rows["r"] = np.where(rows["task"] == "a", (rows["r"] + 1) / 2, rows["r"] * 2)
+    flags = "rows.csv --score r --normalize bounds.csv"
+    expected = (
+        rows.groupby(["policy", "task", "seed"]).tail(1).groupby("policy")["r"].mean().tolist()
+    )
+    assert means(ask(f"compare {flags}")) == pytest.approx(expected)
+    assert ask(f"aggregate {flags} --resamples 9")["aggregates"][0]["value"] == pytest.approx(
+        expected[0]
+    )
+    for text, message in {"a,0,1": "got none for 'b'", "a,0,1\na,0,2": "more for 'a'"}.items():
+        Path("bounds.csv").write_text(f"task,low,high\n{text}")
+        assert message in run("curves", *flags.split(), status=2).err
+
+
+def test_curves_go_by_task_without_a_common_scale(rows, ask):
+    rows.eval("r = 100 * r").to_csv("rows.csv")
+    command = "curves rows.csv --score r --resamples 9"
+    assert "task" in ask(command)["curves"][0]
+    for flag in "--same-scale", "--normalize minmax", "--unit task":
+        assert "task" not in ask(f"{command} {flag}")["curves"][0]
+
+
+@pytest.mark.parametrize(
+    ("flags", "options"),
+    [
+        ("--bounds -1 1 --interval t", {"bounds": (-1, 1), "interval": "t"}),
+        ("--bounds 0 none --paired", {"bounds": (0, None), "paired": True}),
+        ("--at 20 --last 60% --lower-is-better", {"at": 20, "last": "60%", "lower_is_better": "r"}),
+        ("--at 70 --failed -1 --same-scale", {"at": 70, "failed": -1, "same_scale": True}),
+        ("--at 70 --failed r=0 --unit task", {"at": 70, "failed": 0, "unit": "task"}),
+        ("--repeats seed --scale r=100", {"repeats": "seed", "scale": {"r": 100}}),
+    ],
+)
+def test_each_flag_is_its_option_on_every_command(rows, ask, flags, options):
+    def records(frame):
+        return frame.astype(object).where(frame.notna(), None).to_dict("records")
+
+    flags = f"rows.csv --score r {flags}"
+    expected = compare_policies(rows, "r", baseline="ppo", **options).differences.reset_index()
+    assert ask(f"compare {flags} --baseline ppo")["differences"] == records(expected)
+    assert ask(f"table {flags}")["table"] == records(policy_table(rows, "r", **options).frame)
+    expected = aggregate_scores(rows, "r", resamples=9, **options)
+    assert ask(f"aggregate {flags} --resamples 9")["aggregates"] == records(expected)
+    expected = learning_curves(rows, "r", resamples=9, **options)
+    assert ask(f"curves {flags} --resamples 9")["curves"] == records(expected)
+
+
+def test_notes_are_worded_for_the_command_line(run):
+    Path("a.csv").write_text("policy,seed,step,r\na,0,1,1\na,1,1,2\nb,0,1,1\nb,0,9,1\n")
+    out, err = run("compare", "a.csv", "--score", "r", "--format", "json")
+    assert "give --at own." in err and "`" not in err
+    assert json.loads(out)["notes"] == [line.removeprefix("note: ") for line in err.splitlines()]

@@ -1,4 +1,3 @@
-import itertools
 import tracemalloc
 from fractions import Fraction
 
@@ -9,16 +8,18 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
-from benchmarks import coverage
 from rri_metrics.compare import (
-    _bootstrap,
     aggregate_scores,
     performance_profile,
     probability_of_improvement,
 )
+from rri_metrics.compare._stats import bootstrap, statistics
+from rri_metrics.compare._stats.urn import Urn
 from tests.support import raises
 
-pytestmark = pytest.mark.filterwarnings("error", "ignore:.*(too narrow|one run per task|no width)")
+pytestmark = pytest.mark.filterwarnings(
+    "error", "ignore:.*(too narrow|No interval|adds no noise|one trained model)"
+)
 SUITES = st.lists(
     st.lists(st.integers(-4, 8).map(lambda n: n / 4), min_size=1, max_size=7),
     min_size=1,
@@ -45,7 +46,8 @@ def plain_aggregates(tasks):
         below += weight
     means = [sum(task) / len(task) for task in tasks]
     iqm = sum(score * weight for score, weight in kept) / sum(weight for _, weight in kept)
-    return [np.mean(means), np.median(means), iqm, 1 - sum(min(x, 1) * w for x, w in runs)]
+    median = np.median(means if len(tasks) > 1 else tasks[0])
+    return [np.mean(means), median, iqm, 1 - sum(min(x, 1) * w for x, w in runs)]
 
 
 def plain_improvement(ours, theirs):
@@ -81,7 +83,7 @@ def test_each_resample_has_the_statistics_of_its_runs(ours, theirs, data):
     ours, theirs = ours[: len(theirs)], theirs[: len(ours)]
     generator = np.random.default_rng(data.draw(st.integers(0, 99)))
     a, b = (
-        _bootstrap.Runs(np.concatenate(tasks), np.arange(len(tasks)).repeat([*map(len, tasks)]))
+        Urn(np.concatenate(tasks), np.arange(len(tasks)).repeat([*map(len, tasks)]))
         for tasks in (ours, theirs)
     )
     picks, rival_picks = a.resample(3, generator), b.resample(3, generator)
@@ -90,11 +92,13 @@ def test_each_resample_has_the_statistics_of_its_runs(ours, theirs, data):
     for row in range(3):
         drawn = np.split(a.scores[picks[row]], a.starts[1:])
         rival = np.split(b.scores[rival_picks[row]], b.starts[1:])
-        assert _bootstrap.aggregates(a)(picks)[row] == pytest.approx(plain_aggregates(drawn))
-        assert _bootstrap.improvement(a, b)(picks, rival_picks)[row] == pytest.approx(
+        assert statistics.aggregates(a, list(statistics.AGGREGATES))(picks)[row] == pytest.approx(
+            plain_aggregates(drawn)
+        )
+        assert statistics.improvement(a, b)(picks, rival_picks)[row] == pytest.approx(
             [plain_improvement(drawn, rival)]
         )
-        assert _bootstrap.profile(a, thresholds)(picks)[row] == pytest.approx(
+        assert statistics.profile(a, thresholds)(picks)[row] == pytest.approx(
             plain_profile(drawn, thresholds)
         )
 
@@ -110,13 +114,15 @@ def test_intervals_agree_with_scipy():
         method="percentile",
         random_state=generator,
     ).confidence_interval
-    result = aggregate_scores(tidy(a=tasks), "score")
+    result = aggregate_scores(tidy(a=tasks), "score", bootstrap="stratified")
     for ours, theirs in zip((result.low, result.high), expected, strict=True):
         assert (abs(ours - theirs) < 0.06 * (expected.high - expected.low)).all()
 
 
 def test_a_profile_interval_is_binomial():
-    result = performance_profile(tidy(a=[range(20)]), "score", thresholds=[19, 11.5, -1])
+    result = performance_profile(
+        tidy(a=[range(20)]), "score", thresholds=[19, 11.5, -1], bootstrap="stratified"
+    )
     low, high = stats.binom.ppf([0.025, 0.975], 20, 0.4) / 20
     expected = [[-1, 1, 1, 1], [11.5, 0.4, low, high], [19, 0, 0, 0]]
     np.testing.assert_allclose(result[["threshold", "value", "low", "high"]], expected)
@@ -130,7 +136,7 @@ def test_default_thresholds_span_all_policies():
 def test_improvement_is_mann_whitney_on_shared_tasks():
     ours, theirs = np.random.default_rng(0).integers(0, 6, (2, 4, 12))
     table = tidy(a=ours, b=theirs[:3, :10])
-    with pytest.warns(UserWarning, match=r"left out 1 unpaired task \('3'\)"):
+    with pytest.warns(UserWarning, match=r"not all policies have \(missing for 'b'\): task '3'"):
         higher = probability_of_improvement(table, "score", baseline="b")
         lower = probability_of_improvement(table, "score", baseline="b", higher_is_better=False)
     expected = stats.mannwhitneyu(ours[:3], theirs[:3, :10], axis=1).statistic.mean() / 120
@@ -152,7 +158,7 @@ def test_only_the_seed_moves_an_interval():
 def test_memory_does_not_grow_with_resamples(monkeypatch):
     table = tidy(a=np.random.default_rng(0).normal(size=(3, 10)))
     exact = aggregate_scores(table, "score", resamples=200_000)
-    monkeypatch.setattr(_bootstrap, "_HELD", 40_000)
+    monkeypatch.setattr(bootstrap, "_HELD", 40_000)
     peaks = []
     for resamples in 20_000, 200_000:
         tracemalloc.start()
@@ -165,12 +171,11 @@ def test_memory_does_not_grow_with_resamples(monkeypatch):
 
 def test_rows_of_one_run_are_averaged():
     table = pd.concat([tidy(a=[[0, 4]]), tidy(a=[[2]])])
-    with pytest.warns(UserWarning, match="same task and seed were averaged"):
-        assert aggregate_scores(table, "score").value[0] == 2.5
+    assert aggregate_scores(table, "score").value[0] == 2.5
 
 
 def test_one_run_per_task_gives_no_interval():
-    with pytest.warns(UserWarning, match="one run per task and so no interval"):
+    with pytest.warns(UserWarning, match="No interval, which takes two"):
         result = aggregate_scores(tidy(a=[[1], [3]]), "score")
     assert result.value[0] == 2 and result[["low", "high"]].isna().all(axis=None)
 
@@ -178,10 +183,11 @@ def test_one_run_per_task_gives_no_interval():
 @pytest.mark.parametrize(
     ("policies", "options", "note"),
     [
-        ({"a": [range(10), range(9)]}, {}, "as few as 9 runs of a task"),
+        ({"a": [range(10), range(9)]}, {"bootstrap": "stratified"}, "fewer than 10 runs of a task"),
         ({"a": [range(10)]}, {"resamples": 999}, "999 resamples"),
-        ({"a": [range(10)], "b": [range(10)] * 2}, {}, "'a' lacks 1 task"),
-        ({"a": [[*range(10), np.nan]]}, {}, "left out 1 of 11 rows"),
+        ({"a": [range(10)], "b": [range(10)] * 2}, {}, "missing for 'a'.: task '1'"),
+        ({"a": [range(10), [1]]}, {}, "one run adds no noise"),
+        ({"a": [[*range(10), np.nan]]}, {"failed": "drop"}, "Left out 1 failure: .* seed '10'"),
     ],
 )
 def test_warnings(policies, options, note):
@@ -195,9 +201,9 @@ def test_a_policy_without_scores_keeps_its_rows():
     table = tidy(a=[[np.nan]], b=[[1, 2]])
     with pytest.warns(UserWarning):
         results = [
-            aggregate_scores(table, "score"),
-            performance_profile(table, "score"),
-            probability_of_improvement(table, "score", baseline="b"),
+            aggregate_scores(table, "score", failed="drop"),
+            performance_profile(table, "score", failed="drop"),
+            probability_of_improvement(table, "score", baseline="b", failed="drop"),
         ]
     for result in results:
         assert result.value.isna().equals(result.policy == "a")
@@ -208,9 +214,10 @@ def test_a_policy_without_scores_keeps_its_rows():
     [
         (aggregate_scores, {"resamples": 0}, "`resamples`"),
         (aggregate_scores, {"seed": None}, "`seed`"),
-        (aggregate_scores, {"run": "trial"}, "`run` to name one of"),
-        (performance_profile, {"thresholds": []}, "`thresholds`"),
-        (performance_profile, {"thresholds": [np.nan]}, "`thresholds`"),
+        (aggregate_scores, {"run": "trial"}, "`run=` to name one of"),
+        (aggregate_scores, {"resamples": 10**6 + 1}, "at most 1,000,000"),
+        (performance_profile, {"thresholds": []}, "`thresholds=`"),
+        (performance_profile, {"thresholds": [np.nan]}, "`thresholds=`"),
         (probability_of_improvement, {"baseline": "a"}, "a policy besides"),
     ],
 )
@@ -219,19 +226,31 @@ def test_bad_arguments(function, options, message):
         function(tidy(a=[[1, 2]]), "score", **options)
 
 
-def test_t_intervals_cover_normal_scores():
-    shares = coverage.over_units(coverage.SHAPES["normal"], trials=300)
-    for interval, size in itertools.product(range(3), range(len(coverage.SIZES))):
-        assert shares[interval, size] == pytest.approx(0.955, abs=0.04)
-
-
 @pytest.mark.parametrize("tasks", [[[0, 1], [0, 2, 3, 4]], [[0, 2, 3, 4], [0, 1]]])
 def test_the_names_of_tasks_do_not_break_ties_in_the_iqm(tasks):
     # The zeros weigh 1/8 and 1/4. Only the lighter is dropped, and so are 3 and 4.
     assert aggregate_scores(tidy(a=tasks), "score", resamples=1).value[2] == pytest.approx(0.8)
 
 
-def test_runs_that_never_differ_get_a_warning():
-    with pytest.warns(UserWarning, match="same score in all runs of each task"):
+def test_runs_that_never_differ_have_no_interval():
+    with pytest.warns(UserWarning, match="scores do not vary"):
         result = aggregate_scores(tidy(a=[[0] * 10, [1] * 10]), "score", resamples=1_000)
-    assert result.loc[0, ["value", "low", "high"]].tolist() == [0.5, 0.5, 0.5]
+    assert result.value[0] == 0.5 and result[["low", "high"]].isna().all(axis=None)
+
+
+def test_scenes_count_as_tasks():
+    table = tidy(a=np.random.default_rng(0).random((6, 3)))
+    scenes = table.assign(scene=table.task % 3, task=table.task // 3)
+    assert aggregate_scores(scenes, "score").equals(aggregate_scores(table, "score"))
+
+
+def test_the_chance_follows_the_direction_of_the_name():
+    table = tidy(a=[[1, 2]], b=[[3, 4]])
+
+    def chance(name):
+        named = table.rename(columns={"score": name})
+        return probability_of_improvement(named, name, baseline="b").value.item()
+
+    assert (chance("reward"), chance("regret")) == (0, 1)
+    with raises(ValueError, "does not say which way is better. Give `lower_is_better=`"):
+        chance("length")

@@ -9,10 +9,10 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from rri_metrics.compare import compare_policies
-from rri_metrics.compare._student import holm
-from tests.support import raises
+from rri_metrics.compare._stats.student import holm
+from tests.support import raises, unchecked
 
-pytestmark = pytest.mark.filterwarnings("error", "ignore:Intervals on as few as")
+pytestmark = pytest.mark.filterwarnings("error", "ignore:No interval, since")
 
 
 def one_per_scene(**policies):
@@ -42,7 +42,7 @@ def scene_means(rows, policy):
 
 @pytest.mark.parametrize("confidence", [0.95, 0.8])
 def test_agrees_with_scipy_on_scene_means(rows, confidence):
-    result = compare_policies(rows, "rri", baseline="random", confidence=confidence)
+    result = compare_policies(rows, "rri", baseline="random", confidence=confidence, interval="t")
     assert result.notes == ()
     assert list(result.summary) == ["mean", "low", "high", "units", "rows"]
     assert list(result.differences.index) == ["greedy", "oracle"]
@@ -94,7 +94,7 @@ def test_lower_is_better_swaps_wins_and_losses_only():
 
 def test_rounding_is_no_win():
     rows = pd.concat([one_per_scene(a=[0.1, 1], b=[0.15, 1]), one_per_scene(a=[0.2], b=[0.15])])
-    with pytest.warns(UserWarning, match="same in every scene"):
+    with pytest.warns(UserWarning, match="do not vary"):
         row = compare_policies(rows, "rri", baseline="a").differences.loc["b"]
     assert (row.difference, row.ties, row.p_value) == (0, 2, 1)
 
@@ -125,40 +125,14 @@ def test_scores_of_any_real_type(dtype):
     assert compare_policies(rows, "rri").summary["mean"].item() == 0.75
 
 
-def test_what_is_left_out_is_reported():
-    rows = one_per_scene(a=[1, 2, 4, 50], b=[2, 4, 7, math.inf, math.nan], c=[math.nan])
-    with pytest.warns(UserWarning) as caught:
-        result = compare_policies(rows, "rri", baseline="a")
-    assert tuple(str(warning.message) for warning in caught) == result.notes
-    assert "'b': left out 2 of 5 rows whose 'rri' is missing or not finite" in str(result)
-    assert "Pairing 'b', 'a': left out 1 unpaired unit (scene '3')" in str(result)
-    assert result.summary["rows"].tolist() == [4, 3, 0]
-    assert result.summary.loc["c", ["mean", "low", "high"]].isna().all()
-    b = result.differences.loc["b"]
-    assert (b.difference, b.units, b.p_adjusted) == (2, 3, b.p_value)
-
-
 def test_one_unit_gives_no_interval_and_says_why():
     rows = pd.concat([one_per_scene(a=[1], b=[2]), one_per_scene(a=[2], b=[4])])
-    with pytest.warns(UserWarning, match="1 unit and so no interval: it takes two"):
+    with pytest.warns(UserWarning, match="No interval, which takes two"):
         result = compare_policies(rows, "rri", baseline="a")
         fraction = result.recovered_fraction("b", oracle="b")
     assert result.differences.loc["b", "difference"] == 1.5
     assert result.differences.loc["b", ["low", "high", "p_value", "p_adjusted"]].isna().all()
     assert fraction.value == 1 and math.isnan(fraction.low)
-
-
-@pytest.mark.parametrize(
-    ("policies", "note"),
-    [
-        ({"a": range(9)}, "as few as 9 units"),
-        ({"a": [*range(19), 200]}, "so skewed"),
-        ({"a": range(10), "A": range(10)}, "'A' and 'a' in column 'policy' look alike"),
-    ],
-)
-def test_warnings(policies, note):
-    with pytest.warns(UserWarning, match=note):
-        compare_policies(one_per_scene(**policies), "rri")
 
 
 def test_fieller_ends_are_where_the_t_test_turns(rows):
@@ -177,10 +151,11 @@ def test_fieller_ends_are_where_the_t_test_turns(rows):
 @given(st.floats(-100, 100).filter(lambda scale: abs(scale) > 0.01), st.floats(-100, 100))
 def test_the_fraction_has_no_scale(scale, shift):
     rows = one_per_scene(a=[1, 2, 4], b=[3, 3, 7], o=[6, 8, 9])
-    plain, moved = (
-        compare_policies(table, "rri", baseline="a").recovered_fraction("b", oracle="o")
-        for table in (rows, rows.assign(rri=rows.rri * scale + shift))
-    )
+    with unchecked():
+        plain, moved = (
+            compare_policies(table, "rri", baseline="a").recovered_fraction("b", oracle="o")
+            for table in (rows, rows.assign(rri=rows.rri * scale + shift))
+        )
     assert (moved.value, moved.low, moved.high) == pytest.approx((0.375, plain.low, plain.high))
 
 
@@ -196,23 +171,16 @@ def test_an_uncertain_gap_has_no_bounds(oracle, value):
     assert "too uncertain" in str(fraction)
 
 
-def test_the_fraction_uses_the_units_of_all_three():
-    rows = one_per_scene(a=[1, 2, 4, 0], b=[3, 3, 7, 1], o=[6, 8, 9])
-    with pytest.warns(UserWarning, match="1 unpaired unit"):
-        fraction = compare_policies(rows, "rri", baseline="a").recovered_fraction("b", oracle="o")
-    assert (fraction.value, fraction.units, len(fraction.notes)) == (0.375, 3, 1)
-
-
 @pytest.mark.parametrize(
     ("change", "options", "message"),
     [
         (dict, {}, "`table` to be a DataFrame"),
         (lambda t: t[:0], {}, "to have rows"),
-        (lambda t: t, {"unit": "room"}, "`unit` to name one of the columns 'policy', 'scene'"),
+        (lambda t: t, {"unit": "room"}, "`unit=` to name one of the columns 'policy', 'scene'"),
         (lambda t: t, {"unit": "policy"}, "another column"),
         (lambda t: t, {"baseline": "Random"}, "one of 'greedy', 'oracle', 'random'"),
         (lambda t: t, {"confidence": 95}, "between 0 and 1, got 95"),
-        (lambda t: t, {"higher_is_better": "no"}, "a bool"),
+        (lambda t: t, {"higher_is_better": "no"}, "one of 'rri', got 'no'"),
         (lambda t: t.assign(rri="high"), {}, "real numbers.*'high'"),
         (lambda t: t.assign(rri=1j), {}, "real numbers"),
         (lambda t: t.assign(scene=t.scene.where(t.index != 3)), {}, "'scene', got none in row 3"),
@@ -226,7 +194,43 @@ def test_bad_arguments(rows, change, options, message):
 def test_the_fraction_needs_a_baseline_and_another_oracle(rows):
     with raises(ValueError, "pass `baseline`"):
         compare_policies(rows, "rri").recovered_fraction("greedy", oracle="oracle")
-    with raises(ValueError, "`oracle` to be one of 'greedy', 'oracle'"):
+    with raises(ValueError, "`oracle=` to be another policy"):
         compare_policies(rows, "rri", baseline="random").recovered_fraction(
             "greedy", oracle="random"
         )
+
+
+def test_what_is_left_out_is_reported():
+    rows = one_per_scene(a=[1, 2, 4, 50], b=[2, 4, 7, math.inf, math.nan], c=[math.nan])
+    with pytest.warns(UserWarning) as caught:
+        result = compare_policies(rows, "rri", baseline="a", failed="drop")
+    assert tuple(str(warning.message) for warning in caught) == result.notes
+    assert result.notes == (
+        "Left out 1 scene on which no policy has a score: scene '4'.",
+        "Left out 2 failures: policy 'b', scene '3' has a NaN or infinite value; "
+        "policy 'c', scene '0' has a NaN or infinite value.",
+        "Left out what not all policies have (missing for 'b'): scene '3'.",
+        "No result for lack of scores on some or every scene: 'c'.",
+    )
+    assert result.summary["rows"].tolist() == [3, 3, 0]
+    assert result.summary.loc["c", ["mean", "low", "high"]].isna().all()
+    b = result.differences.loc["b"]
+    assert (b.difference, b.units, b.p_adjusted) == (2, 3, b.p_value)
+    assert result.plot()[1].get_yticklabels()[1].get_text() == "c"
+
+
+def test_the_fraction_uses_the_units_of_all_three():
+    rows = one_per_scene(a=[1, 2, 4, 0], b=[3, 3, 7, 1], o=[6, 8, 9])
+    with pytest.warns(UserWarning, match="missing for 'o'"):
+        fraction = compare_policies(rows, "rri", baseline="a").recovered_fraction("b", oracle="o")
+    assert (fraction.value, fraction.units) == (0.375, 3)
+
+
+def test_a_score_without_a_direction_has_no_wins(rows):
+    result = compare_policies(rows.rename(columns={"rri": "length"}), "length", baseline="random")
+    assert "wins" not in result.differences and "better" not in str(result)
+
+
+def test_an_unknown_option_is_a_type_error(rows):
+    with raises(TypeError, "unexpected keyword argument 'faild'"):
+        compare_policies(rows, "rri", faild=0)

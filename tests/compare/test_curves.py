@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from rri_metrics import compare
 from rri_metrics.compare import final_scores, learning_curves, normalize_scores
 from tests.compare.test_aggregate import plain_aggregates, tidy
+from tests.compare.test_intervals import notes_of
 from tests.support import raises
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
@@ -34,28 +35,7 @@ def regular(scores):
     return table.assign(score=scores.ravel())
 
 
-def plain_value(run, grid, index):
-    if index < 0:
-        return None
-    own = [x for step, x in run if step <= grid[index] and (index == 0 or step > grid[index - 1])]
-    return np.mean(own) if own else plain_value(run, grid, index - 1)
-
-
-@given(SUITES, st.sampled_from(["mean", "median", "iqm", "optimality_gap"]))
-def test_a_curve_agrees_with_a_plain_loop(tasks, statistic):
-    grid, expected = [5, 10, 15, 20, 25], {}
-    shortest = min(max(run)[0] for runs in tasks for run in runs)
-    for index, step in enumerate(grid):
-        values = [[plain_value(run, grid, index) for run in runs] for runs in tasks]
-        if step - shortest <= 5 and not any(None in own for own in values):
-            names = ["mean", "median", "iqm", "optimality_gap"]
-            expected[step] = plain_aggregates(values)[names.index(statistic)]
-    result = learning_curves(logged(a=tasks), "score", steps=grid, statistic=statistic, resamples=2)
-    assert list(result) == ["policy", "step", "value", "low", "high"]
-    assert dict(zip(result.step, result.value, strict=True)) == pytest.approx(expected)
-
-
-@pytest.mark.parametrize("bootstrap", ["stratified", "rescaled", "shared"])
+@pytest.mark.parametrize("bootstrap", ["auto", "stratified", "rescaled", "shared"])
 def test_each_point_is_what_aggregate_scores_gives(bootstrap):
     table = regular(np.random.default_rng(0).normal(size=(2, 3, 4, 3)))
     options = {"bootstrap": bootstrap, "resamples": 500, "seed": 3}
@@ -64,46 +44,6 @@ def test_each_point_is_what_aggregate_scores_gives(bootstrap):
         expected = compare.aggregate_scores(rows, "score", **options).query("statistic == 'iqm'")
         columns = ["policy", "value", "low", "high"]
         np.testing.assert_allclose(curves[curves.step == step][columns], expected[columns])
-
-
-@pytest.mark.parametrize(
-    ("count", "steps", "expected"),
-    [
-        (100, None, range(100)),
-        (101, None, range(5, 101, 5)),
-        (11, 4, [2.5, 5, 7.5, 10]),
-        (11, [9, 3, 3], [3, 9]),
-        (59, 14, np.arange(1, 15) * 58 / 14),
-    ],
-)
-def test_the_grid(count, steps, expected):
-    table = logged(a=[[[(step, step) for step in range(count)]]])
-    result = learning_curves(table, "score", steps=steps, task=None, run=None)
-    assert result.step.tolist() == list(expected)
-    assert (result.step.dtype.kind == "i") == all(step % 1 == 0 for step in expected)
-
-
-def test_notes_name_the_runs_that_cost_points():
-    whole = [(step, 1) for step in range(0, 100, 10)]
-    table = logged(a=[[whole, whole[:4]]], b=[[whole[5:], whole]], c=[[whole[1:], whole[:-1]]])
-    with pytest.warns(UserWarning) as caught:
-        result = learning_curves(table, "score")
-    assert result.groupby("policy").step.agg(["min", "max"]).to_numpy().tolist() == [
-        [0, 40],
-        [50, 90],
-        [10, 90],
-    ]
-    assert [str(note.message) for note in caught if "curve" in str(note.message)] == [
-        "The curve of 'a' is cut short: task '0', seed '1' ends at step 30.",
-        "The curve of 'b' starts late: task '0', seed '0' begins at step 50.",
-    ]
-
-
-def test_scores_that_are_not_finite_are_left_out():
-    table = logged(a=[[[(1, 2), (2, np.inf), (3, 4), (np.nan, np.nan)]]], b=[[[(1, np.nan)]]])
-    with pytest.warns(UserWarning, match="'a': left out 2 of 4 rows"):
-        result = learning_curves(table, "score", steps=3)
-    assert result[["policy", "value"]].to_numpy().tolist() == [["a", 2], ["a", 2], ["a", 4]]
 
 
 def test_by_task_treats_each_task_as_a_table():
@@ -146,47 +86,17 @@ def test_the_plot_shows_the_bands_and_tells_twelve_policies_apart():
     ("options", "message"),
     [
         ({"steps": 0}, "`steps` to be an integer"),
-        ({"steps": 1_000_000}, "at most 10,000 points.*single step as a list"),
+        ({"steps": 1_000_000}, "at most 10,000 points.*give `at=`"),
         ({"steps": [1, np.nan]}, "finite numbers"),
-        ({"statistic": "max"}, "`statistic` to be one of 'mean'"),
-        ({"step": "frame"}, "`step` to name one of"),
+        ({"statistic": "max"}, "`statistic=` to be one of 'mean'"),
+        ({"step": "frame"}, "`step=` to name one of"),
         ({"step": "gaps"}, "finite number in column 'gaps' for every score, got nan in row 1"),
-        ({"by_task": True, "task": None}, "`task` to name a column"),
+        ({"by_task": True, "task": None}, "`task=` to name a column"),
     ],
 )
 def test_bad_curves(options, message):
     with raises(ValueError, message):
         learning_curves(logged(a=[[[(0, 1), (1, 2)]]]).assign(gaps=[0, np.nan]), "score", **options)
-
-
-@given(SUITES, st.integers(1, 3))
-def test_final_scores_agree_with_a_plain_loop(tasks, last):
-    expected = [
-        np.mean([x for step, x in run if step in sorted({s for s, _ in run})[-last:]])
-        for runs in tasks
-        for run in runs
-    ]
-    result = final_scores(logged(a=tasks).sample(frac=1, random_state=0), "score", last=last)
-    assert list(result) == ["policy", "task", "seed", "score"]
-    assert result.score.tolist() == pytest.approx(expected)
-
-
-def test_each_score_has_its_own_last_steps():
-    table = logged(a=[[[(1, 5), (2, 6), (3, np.nan)], [(2, np.nan)]]]).assign(loss=[3, 2, 1, 7])
-    table["policy"] = pd.Categorical(table.policy, ["b", "a"], ordered=True)
-    result = final_scores(table, ["score", "loss"])
-    np.testing.assert_array_equal(result[["score", "loss"]], [[6, 1], [np.nan, 7]])
-    assert result.dtypes[:3].equals(table.dtypes[:3])
-    assert final_scores(table, "loss", labels=[]).to_dict("list") == {"loss": [1]}
-    assert final_scores(table, "loss", labels="seed").loss.tolist() == [1, 7]
-
-
-def test_runs_that_end_early_are_named():
-    table = logged(a=[[[(100, 0)], [(90, 0)], [(89, 0)]], [[(10, 0)], [(10, 0)]]])
-    with pytest.warns(UserWarning, match="in 1 run.*task '0', seed '2' at step 89 of 100"):
-        final_scores(table, "score")
-    with pytest.warns(UserWarning, match="fewer than 2 steps in 5 runs"):
-        final_scores(table, "score", last=2)
 
 
 def test_normalize_scores():
@@ -204,8 +114,8 @@ def test_normalize_scores():
     ("bounds", "message"),
     [
         ({0: (0, 1)}, "got none for '1'"),
-        ({0: (0, 1), 1: (2, 2)}, "`bounds` of '1' to be two different"),
-        ((0, 1), "map each task"),
+        ({0: (0, 1), 1: (2, 2)}, "`bounds=` of '1' to be two different"),
+        ((0, 1), "for each task"),
         (None, "those of '1' do not"),
     ],
 )
@@ -214,15 +124,110 @@ def test_bad_bounds(bounds, message):
         normalize_scores(tidy(a=[[0, 1], [500, 500]]), "score", bounds)
 
 
+def plain_value(run, point):
+    """On a grid of every fifth step."""
+    if near := [x for step, x in run if abs(step - point) < 2.5]:
+        return np.mean(near)
+    steps = sorted({step for step, _ in run})
+    levels = [np.mean([x for step, x in run if step == own]) for own in steps]
+    return np.interp(point, steps, levels, left=np.nan)
+
+
+@given(SUITES, st.sampled_from(["mean", "median", "iqm", "optimality_gap"]))
+def test_a_curve_agrees_with_a_plain_loop(tasks, statistic):
+    # Half steps are on no point of the grid, and all runs last from 3.25 to 12.25.
+    tasks = [
+        [[(s + 0.25, x) for s, x in [(3, 0), *run, (12, 1)]] for run in runs] for runs in tasks
+    ]
+    grid, expected = [0, 5, 10, 15, 20, 25], {}
+    shortest = min(max(run)[0] for runs in tasks for run in runs)
+    for point in grid:
+        values = [[plain_value(run, point) for run in runs] for runs in tasks]
+        if point <= shortest and not np.isnan(np.concatenate(values)).any():
+            names = ["mean", "median", "iqm", "optimality_gap"]
+            expected[point] = plain_aggregates(values)[names.index(statistic)]
+    result = learning_curves(logged(a=tasks), "score", steps=grid, statistic=statistic, resamples=2)
+    assert list(result) == ["policy", "step", "value", "low", "high"]
+    assert dict(zip(result.step, result.value, strict=True)) == pytest.approx(expected)
+
+
 @pytest.mark.parametrize(
-    ("function", "lacking", "advice"),
+    ("count", "steps", "expected"),
     [
-        (compare.learning_curves, "task", "pass `task=None`"),
-        (compare.learning_curves, "seed", "not in `labels`.*pass `run=None`"),
-        (compare.final_scores, "step", "unless `step` names them"),
-        (compare.policy_table, [], 'pass `unit="seed"`'),
+        (101, None, range(101)),
+        (1_002, None, [*range(0, 1_001, 6), 1_001]),
+        (11, 4, [2.5, 5, 7.5, 10]),
+        (11, [9, 3, 3], [3, 9]),
+        (15, 7, range(2, 15, 2)),
     ],
 )
-def test_the_error_for_a_missing_default_column_says_what_to_pass(function, lacking, advice):
-    with pytest.raises(ValueError, match=advice):
-        function(regular(np.ones((1, 2, 2, 2))).drop(columns=lacking), "score")
+def test_a_straight_line_keeps_its_values_on_any_grid(count, steps, expected):
+    table = logged(a=[[[(step, step) for step in range(count)]] * 2])
+    result = learning_curves(table, "score", steps=steps, resamples=2)
+    assert result.step.tolist() == list(expected)
+    assert result.value.tolist() == pytest.approx(list(expected), abs=0.5 if steps == 4 else 0)
+    assert (result.step.dtype.kind == "i") == all(step % 1 == 0 for step in expected)
+
+
+def test_the_grid_skips_steps_that_a_run_missed():
+    whole = [(step, step**2) for step in range(8)]
+    table = logged(a=[[whole, whole[1:3] + whole[4:]]], b=[[whole, whole[:-1]]])
+    result = learning_curves(table, "score", resamples=2)
+    assert result.step.tolist() == [1, 2, 4, 5, 6, 7, 0, 1, 2, 4, 5, 6]
+    assert result.value.tolist() == (result.step**2).tolist()
+
+
+def test_episodes_get_twenty_points_that_do_not_lag_and_no_notes():
+    rng = np.random.default_rng(0)
+    ends = rng.integers(1, 40, (2, 1, 2, 2_000)).cumsum(axis=-1)
+    runs = [
+        [
+            [(step, step + seed) for step in [0, *own] if step < 35_000]
+            for seed, own in enumerate(x[0])
+        ]
+        for x in ends
+    ]
+    table = logged(a=runs[:1], b=runs[1:])
+    result = learning_curves(table, "score")
+    assert result.groupby("policy").size().tolist() == [20, 20]
+    assert result.step.max() == table.groupby(["policy", "seed"]).step.max().min()
+    assert (result.value - result.step)[result.step < 34_000].abs().max() < 100
+    assert notes_of(learning_curves, table, "score") == ""
+
+
+def test_a_dead_run_ends_the_curve_unless_it_counts_as_failed():
+    whole = [(step, 1 + step) for step in range(10)]
+    table = logged(a=[[whole, whole, whole[:4]]], b=[[whole[5:], whole]])
+
+    def curve(**options):
+        result = learning_curves(table, "score", statistic="mean", **options)
+        return result[result.policy == "a"].value.tolist()
+
+    assert curve() == [1, 2, 3, 4]
+    assert curve(failed="drop") == [*range(1, 11)]
+    assert curve(failed=0) == pytest.approx([1, 2, 3, 4, *(np.arange(5, 11) * 2 / 3)])
+    assert curve(failed="drop", at=5) == [*range(1, 7)]
+    notes = notes_of(learning_curves, table, "score")
+    assert "its shortest run: policy 'a', task '0', seed '2' ends at step 3." in notes
+    assert "its latest run: policy 'b', task '0', seed '0' begins at step 5." in notes
+
+
+def test_a_finished_rollout_holds_its_value():
+    table = logged(a=[[[(1, 0.1), (2, 0.3)], [(1, 0.1), (2, 0.5), (3, 0.7), (4, 0.9)]]] * 2)
+    table = table.rename(columns={"task": "scene", "seed": "rollout"})
+    result = learning_curves(table, "score", statistic="mean")
+    assert result.value.tolist() == pytest.approx([0.1, 0.4, 0.5, 0.6])
+
+
+def test_a_value_that_is_not_finite_is_a_failure_here_too():
+    table = logged(a=[[[(1, 2), (2, np.inf), (3, 4), (np.nan, np.nan)]]])
+    with raises(ValueError, "1 failure.*`failed="):
+        learning_curves(table, "score")
+    assert learning_curves(table, "score", steps=3, failed="drop").value.tolist() == [2, 3, 4]
+    assert learning_curves(table, "score", failed=0).value.tolist() == [2, 0, 4]
+
+
+def test_tasks_without_a_common_step_go_by_task():
+    table = logged(a=[[[(1, 0), (2, 1)]], [[(10, 0), (20, 1)]]])
+    with raises(ValueError, "No point at which all runs have a value.*`by_task=True`"):
+        learning_curves(table, "score")

@@ -1,4 +1,4 @@
-"""The options for intervals that would otherwise be too narrow."""
+"""Intervals and p-values, against scipy and plain loops."""
 
 import math
 import warnings
@@ -14,10 +14,10 @@ from benchmarks import coverage
 from rri_metrics.compare import (
     aggregate_scores,
     compare_policies,
+    learning_curves,
     performance_profile,
     probability_of_improvement,
 )
-from rri_metrics.compare._student import friedman_test, wilson_interval
 from tests.compare.test_aggregate import plain_aggregates, plain_improvement, tidy
 from tests.compare.test_comparison import one_per_scene
 from tests.support import raises, unchecked
@@ -39,10 +39,10 @@ def stretched(value, resampled, degrees):
     return (value + (ends - value) * stats.t.ppf(0.975, degrees) / Z).T
 
 
-def test_the_default_intervals_are_those_of_the_first_release():
+def test_stratified_intervals_are_those_of_the_first_release():
     scores = np.arange(30).reshape(2, 3, 5) ** 2 % 17 / 10
     table = tidy(a=scores[0], b=scores[1])[:-2]
-    options = {"resamples": 1_000, "seed": 7}
+    options = {"resamples": 1_000, "seed": 7, "bootstrap": "stratified"}
     found = [
         aggregate_scores(table, "score", **options),
         probability_of_improvement(table, "score", baseline="b", **options),
@@ -91,7 +91,9 @@ def test_rescaled_agrees_with_a_plain_loop():
     result = aggregate_scores(tidy(a=tasks), "score", bootstrap="rescaled")
     assert result.value.tolist() == pytest.approx(plain_aggregates(tasks))
     assert (abs(result[ENDS].to_numpy() - expected) < 0.06 * np.diff(expected)).all()
-    assert "held fixed" in notes_of(aggregate_scores, tidy(a=tasks), "score", bootstrap="rescaled")
+    assert "adds no noise" in notes_of(
+        aggregate_scores, tidy(a=tasks), "score", bootstrap="rescaled"
+    )
 
 
 def test_shared_agrees_with_a_plain_loop():
@@ -127,52 +129,13 @@ def test_the_rescaled_chance_needs_no_common_scale():
     assert plain.equals(scaled)
 
 
-@pytest.mark.parametrize("bootstrap", ["rescaled", "shared"])
+@pytest.mark.parametrize("bootstrap", ["auto", "rescaled", "shared"])
 def test_shares_and_gaps_stay_in_their_range(bootstrap):
     table = tidy(a=[[0, 2, 3]], b=[[1, 1, 2.5]])
     chance = probability_of_improvement(table, "score", baseline="b", bootstrap=bootstrap)
     profile = performance_profile(table, "score", thresholds=[1.5], bootstrap=bootstrap)
     assert pd.concat([chance, profile])[ENDS].to_numpy().tolist() == [[0, 1]] * 3
     assert aggregate_scores(table, "score", bootstrap=bootstrap).low[3] == 0
-
-
-@pytest.mark.parametrize(
-    ("design", "runs", "kind"),
-    [
-        (coverage.Design(), 3, "rescaled"),
-        (coverage.Design(1), 5, "rescaled"),
-        (coverage.Design(20, shared=0.5), 5, "shared"),
-    ],
-)
-def test_few_runs_are_covered(design, runs, kind):
-    with unchecked():
-        shares = coverage.few_runs(design, runs, coverage.SHAPES["normal"], 100, [kind])
-    assert shares[[0, 2]].min() >= 0.9
-
-
-def test_friedman_agrees_with_scipy():
-    scores = np.random.default_rng(0).integers(0, 4, (9, 5))
-    expected = stats.friedmanchisquare(*scores.T).pvalue
-    assert friedman_test(stats.rankdata(scores, axis=1)) == pytest.approx(expected)
-
-
-def test_notes_name_the_bootstrap_that_helps():
-    rng = np.random.default_rng(0)
-    apart = rng.normal(size=(12, 5))
-    together = tidy(a=apart + np.arange(5))[:-1]
-
-    def notes(table, bootstrap):
-        return notes_of(aggregate_scores, table, "score", bootstrap=bootstrap, resamples=1_000)
-
-    assert 'bootstrap="rescaled"' in notes(tidy(a=apart), "stratified")
-    assert notes(tidy(a=apart), "rescaled") == ""
-    assert 'bootstrap="shared"' in notes(together, "stratified")
-    assert 'bootstrap="shared"' in notes(together, "rescaled")
-    assert notes(together[:-4], "shared") == ""
-    with raises(ValueError, "'a' has no run '4' of task '11'"):
-        notes(together, "shared")
-    with raises(ValueError, "`bootstrap` to be one of 'stratified', 'rescaled', 'shared'"):
-        notes(together, "bca")
 
 
 def test_one_task_and_one_run_need_no_column():
@@ -186,13 +149,12 @@ def test_one_task_and_one_run_need_no_column():
         assert alone.equals(function(table, "score", **options))
     result = aggregate_scores(table.drop(columns="task"), "score", task="seed", run=None)
     assert result.value[0] == 3 and result.low.isna().all()
-    notes = notes_of(aggregate_scores, table, "score", task=None, run=None)
-    assert "same policy were averaged into one run" in notes
+    assert aggregate_scores(table, "score", task=None, run=None).low.isna().all()
 
 
 def test_raw_scores_get_a_note_about_the_gap():
     raw, normalised = tidy(a=[[200, 900, -300]]), tidy(a=[[0.2, 0.9, 40]])
-    assert "`normalize_scores`" in notes_of(aggregate_scores, raw, "score")
+    assert "`normalize=`" in notes_of(aggregate_scores, raw, "score")
     assert "normalize" not in notes_of(aggregate_scores, normalised, "score")
 
 
@@ -202,7 +164,6 @@ def test_units_of_0_or_1_get_wilsons_interval(wins, units):
     result = compare_policies(table, "rri", bounds=(0, 1), confidence=0.9)
     expected = stats.binomtest(wins, units).proportion_ci(0.9, "wilson")
     assert result.summary.loc["a", ENDS].tolist() == pytest.approx(list(expected), abs=1e-15)
-    assert "no width" not in str(result)
 
 
 @pytest.mark.parametrize("percent", [[99, 100, 62, 95], [80] * 4])
@@ -217,51 +178,233 @@ def test_other_units_count_as_many_as_would_vary_alike(percent):
 
 
 @given(st.lists(st.floats(-3, 7) | st.sampled_from([-3, 7]), min_size=2, max_size=9))
+@unchecked()
 def test_a_bounded_interval_holds_its_mean_and_no_more_than_the_bounds(scores):
     row = compare_policies(one_per_scene(a=scores), "rri", bounds=(-3, 7)).summary.loc["a"]
     assert -3 <= row.low <= row["mean"] + 1e-12 and row["mean"] - 1e-12 <= row.high <= 7
 
 
-@pytest.mark.parametrize("scores", list(coverage.BOUNDED)[:4])
-def test_bounded_intervals_cover_from_five_units(scores):
-    draw, rng = coverage.BOUNDED[scores], np.random.default_rng(0)
-    intervals = np.array([wilson_interval(draw(rng, 5), (0, 1), 0.95) for _ in range(500)])
-    assert coverage.covers(draw(rng, 10**5).mean(), intervals).mean() >= 0.9
-
-
 def test_unpaired_is_welch():
     a, b = [1.0, 4, 2, 8], [9.0, 7, 8.5]
     table = one_per_scene(a=a, b=b, c=[1]).assign(scene=range(8))
-    assert "`paired=False`" in notes_of(compare_policies, table, "rri", baseline="a")
+    with raises(ValueError, "No scene has a 'rri' of every policy.*`paired=False`"):
+        compare_policies(table, "rri", baseline="a")
     result = compare_policies(table, "rri", baseline="a", paired=False, confidence=0.8)
     test = stats.ttest_ind(b, a, equal_var=False)
     expected = [np.mean(b) - 3.75, *test.confidence_interval(0.8), test.pvalue, test.pvalue, 7]
     assert result.differences.loc["b"].tolist() == pytest.approx(expected)
     assert result.differences.loc["c"].isna().tolist() == [False, True, True, True, True, False]
-    assert "Difference from a, unpaired" in str(result) and "Pairing" not in str(result)
+    assert "Difference from a, unpaired" in str(result) and "Left out" not in str(result)
     assert result.plot()[1].collections[0].get_offsets()[:, 0].tolist() == [3.25, 4.75, 5.25]
     with raises(ValueError, "`paired=True`"):
         result.recovered_fraction("b", oracle="c")
 
 
-@pytest.mark.parametrize("scores", [[1] * 20, [1] * 19 + [0], [0, 1, 1]])
-def test_notes_about_rates_name_bounds(scores):
-    assert "`bounds`" in notes_of(compare_policies, one_per_scene(a=scores), "rri")
-    assert "`bounds`" not in notes_of(
-        compare_policies, one_per_scene(a=scores), "rri", bounds=(0, 1)
-    )
-
-
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"bounds": (0, 1)}, "within `bounds`, from 0 to 1, got 1.5 in row 1"),
-        ({"bounds": (2, 0)}, "within `bounds`"),
-        ({"bounds": (0, math.inf)}, "two different finite numbers"),
-        ({"bounds": 2}, "two different finite numbers"),
-        ({"paired": "no"}, "`paired` to be a bool"),
+        ({"bounds": (0, 1)}, "within `bounds=`, from 0 to 1, got 1.5"),
+        ({"bounds": (2, 0)}, "the lower one first"),
+        ({"bounds": (1, None)}, "from 1 to inf, got 0"),
+        ({"bounds": 2}, "two numbers"),
+        ({"paired": "no"}, "`paired=` to be a bool"),
+        ({"interval": "z"}, "one of 'auto', 't'"),
     ],
 )
 def test_bad_options(options, message):
     with raises(ValueError, message):
         compare_policies(one_per_scene(a=[0, 1.5, 0]).assign(scene=0), "rri", **options)
+
+
+def test_the_shared_bootstrap_needs_a_complete_grid():
+    table = tidy(a=np.random.default_rng(0).normal(size=(3, 5)))[:-1]
+    with raises(ValueError, "the same runs in every task .* 'a' lacks some"):
+        aggregate_scores(table, "score", bootstrap="shared")
+    with raises(ValueError, "to be one of 'auto', 'stratified', 'rescaled', 'shared'"):
+        aggregate_scores(table, "score", bootstrap="bca")
+
+
+def trained(seed, spread=1.0, lacking=0):
+    """Policies with 3 and 4 models, each scored on 8 scenes."""
+    rng = np.random.default_rng(seed)
+    scores = {
+        name: rng.normal(size=(8, n)) + rng.normal(0, spread, n) for name, n in [("a", 3), ("b", 4)]
+    }
+    table = tidy(**scores).rename(columns={"task": "scene"})
+    return table.drop(index=[1, 5, 30][:lacking])
+
+
+def scene_means(rows):
+    return rows.groupby("scene").score.mean().to_numpy()
+
+
+def jackknife(rows, statistic):
+    without = [statistic(rows[rows.seed != seed]) for seed in rows.seed.unique()]
+    return (len(without) - 1) * np.var(without, axis=0), len(without) - 1
+
+
+def b_and_r(rows):
+    between, degrees = jackknife(rows, lambda own: scene_means(own).mean())
+    cells = rows.groupby("scene").score
+    return between, (cells.var() / cells.size()).sum() / cells.ngroups**2, degrees
+
+
+def skewed_reach(values, confidence):
+    t, g = stats.t.ppf((1 + confidence) / 2, len(values) - 1), stats.skew(values)
+    extra = abs(g) * (2 * t**2 + 1) / (3 * len(values) ** 0.5)
+    return stats.sem(values) * np.array([t + extra * (g < 0), t + extra * (g > 0)])
+
+
+@given(
+    st.integers(0, 999), st.sampled_from([0, 1.0]), st.integers(0, 3), st.sampled_from([0.8, 0.95])
+)
+@unchecked()
+def test_the_margins_for_seeds_and_skew(seed, spread, lacking, confidence):
+    table, tail = trained(seed, spread, lacking), (1 + confidence) / 2
+    a, b = (table[table.policy == name] for name in "ab")
+    result = compare_policies(table, "score", baseline="a", confidence=confidence)
+
+    between, independent, degrees = b_and_r(a)
+    margin = stats.t.ppf(tail, degrees) * max(between - independent, 0) ** 0.5
+    reach = np.hypot(skewed_reach(scene_means(a), confidence), margin)
+    expected = scene_means(a).mean() + reach * [-1, 1]
+    assert result.summary.loc["a", ENDS].tolist() == pytest.approx(expected)
+
+    between, independent, degrees = np.transpose([b_and_r(a), b_and_r(b)])
+    degrees = between.sum() ** 2 / (between**2 / degrees).sum()
+    margin = stats.t.ppf(tail, degrees) * max(between.sum() - independent.sum(), 0) ** 0.5
+    gaps = scene_means(b) - scene_means(a)
+    reach = np.hypot(stats.t.ppf(tail, 7) * stats.sem(gaps), margin)
+    expected = [gaps.mean() - reach, gaps.mean() + reach]
+    assert result.differences.loc["b", ENDS].tolist() == pytest.approx(expected)
+
+
+def test_repeats_and_textbook_intervals_have_no_seed_margin():
+    table = trained(0, spread=5)
+    a, b = (scene_means(table[table.policy == name]) for name in "ab")
+    plain = list(stats.ttest_rel(b, a).confidence_interval())
+    for options in {"repeats": "seed"}, {"interval": "t"}:
+        result = compare_policies(table, "score", baseline="a", **options)
+        assert result.differences.loc["b", ENDS].tolist() == pytest.approx(plain)
+        assert result.notes == ()
+    own_labels = compare_policies(table.assign(seed=table.index), "score", baseline="a")
+    assert own_labels.differences.loc["b", ENDS].tolist() == pytest.approx(plain)
+    assert 'give `repeats="seed"`' in compare_policies(table, "score", baseline="a").notes[0]
+
+
+def test_models_that_each_have_scenes_of_their_own_widen_the_interval():
+    scores = np.random.default_rng(0).normal(0, 0.01, 30) + np.repeat([0, 1, 2], 10)
+    table = one_per_scene(a=scores).assign(seed=np.repeat([0, 1, 2], 10))
+    row = compare_policies(table, "rri").summary.loc["a"]
+    assert row.high - 1 == pytest.approx(stats.t.ppf(0.975, 2) * stats.sem([0, 1, 2]), rel=0.05)
+
+
+def test_the_default_bootstrap_is_the_rescaled_one_with_the_seed_margin():
+    table = trained(1).query("policy == 'b'").rename(columns={"scene": "task"})
+
+    def statistics(rows):
+        return plain_aggregates([own.score.tolist() for _, own in rows.groupby("task")])
+
+    rng, tasks = np.random.default_rng(0), table.score.to_numpy().reshape(8, 4)
+    resampled = [plain_aggregates([rng.choice(task, 3) for task in tasks]) for _ in range(500)]
+    between, degrees = jackknife(table, statistics)
+    margin = stats.t.ppf(0.975, degrees) * (between - np.var(resampled, axis=0)) ** 0.5
+    rescaled = aggregate_scores(table, "score", bootstrap="rescaled")
+    result = aggregate_scores(table, "score")
+    reach = np.hypot(rescaled.high - rescaled.value, margin)
+    np.testing.assert_allclose(result.high - result.value, reach, rtol=0.02)
+    assert aggregate_scores(table, "score", repeats="seed").equals(rescaled)
+    assert aggregate_scores(table, "score", interval="t").equals(rescaled)
+    narrow = aggregate_scores(table, "score", confidence=0.5)
+    assert (narrow.high < result.high).all() and (narrow.low >= result.low).all()
+
+
+def test_a_band_over_scenes_is_about_the_interval_of_the_table():
+    table = trained(2, spread=2)
+    steps = pd.concat([table.assign(step=1), table.assign(step=2)])
+    band = learning_curves(steps, "score", statistic="mean").query("step == 2")
+    means = compare_policies(steps, "score").summary
+    np.testing.assert_allclose(band.value, means["mean"])
+    np.testing.assert_allclose(band.high - band.low, means.high - means.low, rtol=0.05)
+
+
+def test_fixed_tasks_weigh_the_same_and_their_runs_vary():
+    rng = np.random.default_rng(0)
+    a, b = ([rng.normal(100 * task, 1 + task, n + task) for task in range(3)] for n in (3, 5))
+    table = tidy(a=a, b=b).assign(seed=lambda rows: rows.index)
+    row = compare_policies(table, "score", baseline="a", same_scale=True).differences.loc["b"]
+    variances = np.array([stats.sem(runs) ** 2 / 9 for runs in a + b])
+    degrees = variances.sum() ** 2 / (variances**2 / [len(runs) - 1 for runs in a + b]).sum()
+    gap = np.mean([y.mean() - x.mean() for x, y in zip(a, b, strict=True)])
+    expected = stats.t.interval(0.95, degrees, gap, variances.sum() ** 0.5)
+    assert row[ENDS].tolist() == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("top", [1, 100])
+def test_differences_of_rates(top):
+    table = one_per_scene(new=[top] * 7 + [0], old=[top] * 3 + [0] * 5)
+    paired = compare_policies(table, "rri", baseline="old").differences.loc["new"]
+    error = ((0.5 + 0.1 - 0.4**2) / 10) ** 0.5  # 4 + 1 wins and 0 + 1 losses in 8 + 2 scenes.
+    assert (paired[ENDS] / top).tolist() == pytest.approx([0.4 - Z * error, 0.4 + Z * error])
+    assert paired.p_value == pytest.approx(2 * stats.norm.sf(0.4 / error))
+    runs = table.rename(columns={"scene": "seed"})
+    unpaired = compare_policies(runs, "rri", baseline="old").differences.loc["new"]
+    error = (0.8 * 0.2 / 10 + 0.4 * 0.6 / 10) ** 0.5
+    assert (unpaired[ENDS] / top).tolist() == pytest.approx([0.4 - Z * error, 0.4 + Z * error])
+    assert paired.difference == unpaired.difference == 0.5 * top
+
+
+@given(st.integers(0, 999), st.sampled_from(["scene", "task"]), st.booleans())
+@unchecked()
+def test_p_is_the_level_at_which_the_interval_touches_zero(seed, role, binary):
+    table = trained(seed).rename(columns={"scene": role})
+    if binary:
+        table = table.assign(score=table.score > 0).query(
+            "seed == 0" if role == "scene" else "seed < 9"
+        )
+
+    def row(**options):
+        result = compare_policies(table, "score", baseline="a", same_scale=True, **options)
+        return result.differences.loc["b"]
+
+    p = row().p_value
+    assert 0 < p <= 1
+    if 1e-6 < p < 1 - 1e-6:
+        assert row(confidence=1 - p)[ENDS].abs().min() == pytest.approx(0, abs=1e-7)
+
+
+def test_scores_that_do_not_vary_get_exact_tests_and_no_interval():
+    table = one_per_scene(a=[0.6, 0.8, 0.1, 0.35], b=[0.7, 0.9, 0.2, 0.45])
+    row = compare_policies(table, "rri", baseline="a").differences.loc["b"]
+    assert row.p_value == stats.binomtest(4, 4).pvalue and row[ENDS].isna().all()
+
+    a, b = [0.1] * 3, [0.3] * 4
+    result = compare_policies(tidy(a=[a], b=[b]), "score", baseline="a")
+    exact = stats.permutation_test((b, a), lambda x, y: np.mean(x) - np.mean(y)).pvalue
+    assert result.differences.p_value.item() == pytest.approx(exact)
+    assert result.summary[ENDS].isna().all(axis=None) and "do not vary" in result.notes[0]
+
+
+def test_bounds_may_be_one_sided_and_a_distance_stops_at_zero():
+    table = one_per_scene(a=[0.1, 0.2, 3])
+    free = compare_policies(table, "rri").summary.loc["a"]
+    assert free.low < 0 and free.high > 4
+    for name, bounds, ends in [
+        ("rri", (0, None), [0, free.high]),
+        ("rri", (-math.inf, 4), [free.low, 4]),
+        ("chamfer_distance", None, [0, free.high]),
+        ("loss", None, [free.low, free.high]),
+    ]:
+        result = compare_policies(table.rename(columns={"rri": name}), name, bounds=bounds)
+        assert result.summary.loc["a", ENDS].tolist() == ends
+
+
+def test_simulated_coverage():
+    """A few cases of the benchmark, with room for the noise of so few experiments."""
+    default = {"textbook": False}
+    with unchecked():
+        assert coverage.scenes_by_seeds(30, 3, 1, trials=300, **default)[0] >= 0.93
+        assert coverage.tasks_by_runs(10, 5, 0.5, trials=100, **default)[:2].min() >= 0.9
+        assert coverage.paired_successes(5, **default) >= 0.92
+        assert coverage.mean_of(coverage.log_normal, 20, trials=1_000, **default) >= 0.9
+        assert coverage.fraction(10, 0.5, trials=200, **default) >= 0.92

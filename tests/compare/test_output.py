@@ -10,12 +10,12 @@ import pandas as pd
 import pytest
 
 from rri_metrics import compare
-from rri_metrics.compare import _tables
+from rri_metrics.compare._show import tables
 from tests.compare.test_aggregate import tidy
 from tests.compare.test_comparison import one_per_scene
 from tests.support import raises
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*too narrow")
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 ODD = ["a|b", "*x* _y_ a_b", "$\\bad{$", "<b>&amp;", "[a](b)", "`c` ~~d~~", "_first", "50% #1^"]
 
 
@@ -25,8 +25,8 @@ def comparison(*names, **options):
 
 
 def test_print():
-    assert str(comparison("a", "b", baseline="a")).splitlines()[:8] == [
-        "rri by policy, one unit per scene (higher is better)",
+    assert str(comparison("a", "b", baseline="a", interval="t")).splitlines()[:8] == [
+        "rri by policy (higher is better), one unit per scene: 3 scenes, 1 row each",
         "policy  mean   95% interval  units  rows",
         "a       1.33  [-2.46, 5.13]      3     3",
         "b       3.33  [-2.92, 9.58]      3     3",
@@ -50,11 +50,11 @@ def test_digits_follow_the_interval(scores, expected):
 
 
 def test_markdown_renders_labels_as_they_are():
-    text = comparison(*ODD, "two\nlines", baseline="a|b").to_markdown()
+    text = comparison(*ODD, "esc\x1bape", baseline="a|b").to_markdown()
     page = markdown.markdown(text, extensions=["tables"])
     cells = [html.unescape(cell) for cell in re.findall(r"<tr>\n<td>(.*)</td>", page)]
     assert page.count("<table>") == 2
-    assert cells[:9] == sorted([*ODD, r"two\nlines"])
+    assert cells[:9] == sorted([*ODD, r"esc\x1bape"])
     tags = {"p", "strong", "table", "thead", "tbody", "tr", "th", "td"}
     assert set(re.findall(r"<(\w+)", page)) == tags
 
@@ -70,7 +70,7 @@ def test_latex_escapes_labels():
 
 def test_csv_labels_are_no_formulas():
     labels = ["=1+1", "+1", "-a", "@b", " =c", "d;=e", "f\r=g", 'h,"i"', "j-k"]
-    text = _tables.csv(pd.DataFrame({"policy": labels, "mean": -0.1}))
+    text = tables.csv(pd.DataFrame({"policy": labels, "mean": -0.1}))
     expected = ["'=1+1", "'+1", "'-a", "'@b", "' =c", "d;'=e", r"f\r=g", 'h,"i"', "j-k"]
     assert list(csv.reader(io.StringIO(text)))[1:] == [[label, "-0.1"] for label in expected]
 

@@ -1,16 +1,17 @@
 import html
 import math
 import re
+from itertools import combinations
 
 import markdown
 import numpy as np
-import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import stats
 
-from rri_metrics.compare import aggregate_scores, compare_policies, policy_table
+from rri_metrics.compare import compare_policies, policy_table
+from tests.compare.test_aggregate import tidy
 from tests.compare.test_comparison import one_per_scene
 from tests.compare.test_output import ODD
 from tests.support import raises
@@ -50,9 +51,9 @@ def test_cells_are_those_of_compare_policies(rows):
 
 def test_text(rows):
     options = {"lower_is_better": "error", "scale": {"rri": 100}, "reference": "oracle"}
-    result = policy_table(rows, ["rri", "error"], **options)
+    result = policy_table(rows, ["rri", "error"], interval="t", **options)
     assert str(result).splitlines()[:7] == [
-        "Mean and 95% interval, one unit per scene",
+        "Mean and 95% interval, one unit per scene: 4 scenes, 1 row each",
         "policy  rri ↑          error ↓",
         "fast    50* [21, 80]   4.95* [1.98, 7.92]",
         "near    48~ [20, 75]   5.25~ [2.53, 7.97]",
@@ -61,8 +62,7 @@ def test_text(rows):
         "oracle  90  [77, 103]  1.00  [-0.30, 2.30]",
     ]
     assert marks(result) == "**~~...."
-    assert "'rri' is multiplied by 100" in str(result) and "as few as 4 units" in str(result)
-    assert len(result.notes) == 1
+    assert "multiplied by 100" in str(result) and result.notes == ()
 
 
 def test_latex(rows):
@@ -105,20 +105,21 @@ def test_ties_agree_with_scipy_and_holm(seed, paired, lower):
     result = policy_table(table, "rri", paired=paired, lower_is_better=["rri"] * lower)
     best = (-scores if lower else scores).mean(axis=1).argmax()
     test = stats.ttest_rel if paired else lambda a, b: stats.ttest_ind(a, b, equal_var=False)
-    p_values = sorted((test(scores[i], scores[best]).pvalue, i) for i in range(5) if i != best)
+    p_values = sorted((test(*scores[[i, j]]).pvalue, {i, j}) for i, j in combinations(range(5), 2))
     expected = ["*" if i == best else "~" for i in range(5)]
-    for rank, (p, i) in enumerate(p_values):
-        if p >= 0.05 / (4 - rank):
+    for rank, (p, pair) in enumerate(p_values):
+        if p >= 0.05 / (10 - rank):
             break
-        expected[i] = "."
+        if best in pair:
+            expected[sum(pair) - best] = "."
     assert marks(result) == "".join(expected)
 
 
 @pytest.mark.parametrize(
     ("units", "paired", "expected"),
-    [(3, True, "*~"), (5, True, "*~"), (6, True, "*."), (3, False, "*~"), (4, False, "*.")],
+    [(3, True, "*~"), (4, True, "*."), (2, False, "*~"), (3, False, "*.")],
 )
-def test_successes_get_exact_tests_and_bounded_intervals(units, paired, expected):
+def test_successes_get_adjusted_tests_and_bounded_intervals(units, paired, expected):
     result = policy_table(one_per_scene(a=[True] * units, b=[False] * units), "rri", paired=paired)
     assert marks(result) == expected
     wilson = stats.binomtest(units, units).proportion_ci(method="wilson")
@@ -127,7 +128,7 @@ def test_successes_get_exact_tests_and_bounded_intervals(units, paired, expected
 
 def test_bounds_by_score(rows):
     frame = policy_table(rows, ["rri", "error"], bounds={"rri": (0, 1)}).frame
-    assert frame.high[frame.score == "rri"].max() < 1 and frame.low.min() < 0
+    assert frame.high[frame.score == "rri"].max() < 1 and frame.high.max() > 1
 
 
 @pytest.mark.parametrize(
@@ -135,17 +136,17 @@ def test_bounds_by_score(rows):
     [
         ({"a": [0.1, 0.2, 3], "b": [3, 0.2, 0.1], "c": [0, 0.1, 0.2]}, "**~"),
         ({"a": [5, 6, 7], "b": [2], "c": [math.nan]}, "*~."),
-        # Where both ran, b is ahead: a is best only for an easy scene that b lacks.
-        ({"a": [1, 2, 3, 90], "b": [2, 3.01, 4]}, "*~"),
+        # a would be best only for an easy scene that b lacks.
+        ({"a": [1, 2, 3, 90], "b": [2, 3.01, 4]}, ".*"),
     ],
 )
 def test_equal_and_untestable_policies(policies, expected):
-    assert marks(policy_table(one_per_scene(**policies), "rri")) == expected
+    assert marks(policy_table(one_per_scene(**policies), "rri", failed="drop")) == expected
 
 
 def test_notes_name_their_columns(rows):
     rows = rows[(rows.policy != "slow") | (rows.room == "in")]
-    with pytest.warns(UserWarning, match="In 'rri on out': 'slow' has 0 units"):
+    with pytest.warns(UserWarning, match="In 'rri on out': No result .* 'slow'"):
         result = policy_table(rows, "rri", by="room")
     assert result.frame["mean"].isna().tolist() == [False] * 7 + [True]
 
@@ -155,43 +156,67 @@ def test_notes_name_their_columns(rows):
     [
         ({"scores": []}, "one or more columns"),
         ({"scores": ["rri", "psnr"]}, "got 'psnr'"),
-        ({"lower_is_better": "eror"}, "`lower_is_better` to be one of 'rri', got 'eror'"),
-        ({"scale": {"psnr": 2}}, "`scale` to be one of 'rri'"),
+        ({"lower_is_better": "eror"}, "`lower_is_better=` to be one of 'rri', got 'eror'"),
+        ({"scale": {"psnr": 2}}, "`scale=` to be one of 'rri'"),
         ({"scale": {"rri": -1}}, "positive finite"),
         ({"titles": ["RRI"]}, "a dict by score"),
-        ({"reference": "Oracle"}, "`reference` to be one of 'fast'"),
-        ({"by": "scene"}, "another column"),
-        ({"by": "mean"}, "named like a column of the result"),
-        ({"bounds": (0, 0.5)}, "within `bounds`"),
+        ({"reference": "Oracle"}, "`reference=` to be one of 'fast'"),
+        ({"by": "scene", "unit": "scene"}, "another column"),
+        ({"by": "best"}, "unlike the columns of the result"),
+        ({"lower_is_better": True, "higher_is_better": "rri"}, "disagree about 'rri'"),
+        ({"bounds": (0, 0.5)}, "within `bounds=`"),
     ],
 )
 def test_bad_arguments(rows, options, message):
     with raises(ValueError, message):
-        policy_table(rows, **{"scores": "rri", **options})
+        policy_table(rows.assign(best=1), **{"scores": "rri", **options})
 
 
-def test_averaging_over_training_steps_is_noted(rows):
-    def noted(table):
-        score = rows.columns[2]
-        with pytest.warns(UserWarning) as caught:
-            aggregate_scores(table, score, task="scene", run=None, resamples=9)
-        each = [str(warning.message) for warning in caught], policy_table(table, score).notes
-        each += (compare_policies(table, score).notes,)
-        (found,) = {any("final_scores" in note for note in notes) for notes in each}
-        return found
+def test_tasks_get_a_row_each_and_an_overall_one_on_a_common_scale():
+    table = tidy(a=[[900, 910, 920], [1, 2, 3]], b=[[800, 810, 820], [11, 12, 13]])
+    raw = policy_table(table, "score")
+    assert list(raw.frame) == ["policy", "score", "task", *ESTIMATE, "best", "tied"]
+    assert raw.frame.task.tolist() == [0, 1, 0, 1] and marks(raw) == "*..*"
+    assert str(raw).splitlines()[:4] == [
+        "score ↑: mean and 95% interval, one unit per seed: 3 runs on each of 2 tasks, 1 row each",
+        "task  a                 b",
+        "0     910* [885, 935]    810  [785, 835]",
+        "1     2.0  [-0.5, 4.5]  12.0* [9.5, 14.5]",
+    ]
+    for options, means in [
+        ({"same_scale": True}, [456, 411]),
+        ({"unit": "task"}, [456, 411]),
+        ({"normalize": "minmax"}, [0.5, 0.5]),
+        ({"normalize": {0: (0, 1000), 1: (0, 20)}}, [0.505, 0.705]),
+    ]:
+        result = policy_table(table, "score", **options)
+        overall = result.frame[result.frame.task.isna()]
+        assert overall["mean"].tolist() == pytest.approx(means)
+        expected = compare_policies(table, "score", **options).summary
+        np.testing.assert_array_equal(overall[ESTIMATE], expected[ESTIMATE])
+        assert "overall" in result.to_latex() and "overall" in result.to_markdown()
 
-    assert noted(pd.concat([rows.assign(step=1), rows.assign(step=2)]))
-    assert not noted(pd.concat([rows.assign(step=1, seed=0), rows.assign(step=2, seed=1)]))
-    assert noted(
-        pd.concat([rows.assign(step=1), rows.assign(step=2)]).set_index("scene", drop=False)
-    )
-    assert not noted(rows.assign(step=[[1, 2]] * len(rows)))
-    steps_to_goal = pd.concat([rows.assign(step=1), rows.assign(step=2)])
-    assert "final_scores" not in str(policy_table(steps_to_goal, "step"))
+
+def test_by_task_puts_the_tasks_side_by_side():
+    table = tidy(a=[[900, 910, 920], [1, 2, 3]], b=[[800, 810, 820], [11, 12, 13]])
+    result = policy_table(table, "score", by="task", unit="seed", paired=False)
+    assert result.frame.equals(policy_table(table, "score").frame.infer_objects())
+    assert str(result).splitlines()[1].split() == ["0", "1"]
 
 
-def test_few_units_are_noted_once(rows):
-    rows = rows.assign(success=rows.rri > 0.5, error=rows.error.where(rows.index > 0))
-    notes = policy_table(rows, ["success", "rri", "error"]).notes
-    (note,) = (note for note in notes if "as few as" in note)
-    assert "as few as 3 units" in note and "give `bounds`" in note
+def test_a_reference_sets_no_scenes_and_has_no_result_without_all():
+    table = one_per_scene(a=[1, 2, 3], b=[2, 3, 5], oracle=[9, 9])
+    result = policy_table(table, "rri", reference="oracle")
+    np.testing.assert_allclose(result.frame["mean"], [2, 10 / 3, np.nan])
+    assert result.notes == ("No result for lack of scores on some or every scene: 'oracle'.",)
+
+
+def test_many_policies_are_not_tested_pair_by_pair(monkeypatch):
+    from rri_metrics.compare._stats import ranking
+
+    calls, contrast = [], ranking.contrast
+    monkeypatch.setattr(ranking, "contrast", lambda *x, **y: calls.append(1) or contrast(*x, **y))
+    scores = np.random.default_rng(0).normal(size=(60, 9)) + np.r_[30, 30, np.zeros(58)][:, None]
+    result = policy_table(one_per_scene(**{f"p{i}": own for i, own in enumerate(scores)}), "rri")
+    assert sorted(marks(result)[:2]) == ["*", "~"] and set(marks(result)[2:]) == {"."}
+    assert len(calls) == 59

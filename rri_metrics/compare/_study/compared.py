@@ -182,7 +182,7 @@ def shared(study: Study, score: Score, every: RunScores) -> Compared:
     notes = []
     if not by_all.all():
         lacking = np.bincount(policies[first_runs])[rivals] < len(examples)
-        names = _names(study, np.array(rivals)[lacking])
+        names = _names(study, np.array(rivals)[lacking].tolist())
         places = study.described(every.keys.iloc[examples[~by_all]][list(roles)])
         blame = (" (missing for ", names, ")") if names.items else ()
         notes.append(Note("Left out what not all policies have", *blame, ": ", places, "."))

@@ -14,7 +14,7 @@ from jaxtyping import Bool, Float, UInt64
 from rri_metrics._notes import Option, Refusal
 from rri_metrics._roles import is_clock, is_unnamed
 from rri_metrics.compare._study.columns import Codes, groups
-from rri_metrics.compare._study.names import is_own_key
+from rri_metrics.compare._study.names import is_outcome, is_own_key
 from rri_metrics.compare._study.roles import Roles
 
 # A number for each row that is the same where a column's values are.
@@ -77,6 +77,8 @@ def refuse_factor(column: pd.Series, layout: Layout, roles: Roles) -> None:
     binary = numeric and bool(column.dropna().isin([0, 1]).all())
 
     name = str(column.name)
+    if binary and is_outcome(name):  # A few runs often have equally many successes.
+        return
     as_policy = Option("policy", (*roles.policy, name) if roles.policy else name)
     as_scene = Option("scene", (name, *roles.scene) if roles.scene else name)
     uses = {

@@ -18,6 +18,7 @@ from rri_metrics.compare._study.scores import Score
 from rri_metrics.compare._study.study import Study
 
 Grid = Float[np.ndarray, " points"]
+Steps = Float[np.ndarray, " steps"]
 _DEFAULT_POINTS = 20
 _MOST_DEFAULT_POINTS = 200
 _MOST_POINTS = 10_000
@@ -87,7 +88,7 @@ def _ends_of_curves(
 
 def _common_steps(
     log: Logged, begins: Float[np.ndarray, " series"], runs: Bool[np.ndarray, " series"]
-) -> Grid:
+) -> Steps:
     """The steps that all `runs` log while they last, or none if those are only coincidences."""
     own = runs[log.series]
     place, steps = pd.factorize(log.steps[own], sort=True)
@@ -105,7 +106,7 @@ def _common_steps(
     return np.asarray(steps[by_all] if regular else steps[:0], float)
 
 
-def _grid(steps: object, common: Grid, ends: Float[np.ndarray, " policies"]) -> Grid:
+def _grid(steps: object, common: Steps, ends: Float[np.ndarray, " policies"]) -> Grid:
     if steps is None and len(common := common[common <= ends.max()]):
         stride = -(-len(common) // _MOST_DEFAULT_POINTS)
         return np.union1d(common[::stride], [common[-1], *ends[np.isin(ends, common)]])
@@ -171,9 +172,9 @@ def _late_starts(
     begins: Float[np.ndarray, " series"],
     runs: Bool[np.ndarray, " series"],
 ) -> list[Note]:
-    """Of runs that begin long after others of their policy. Many lack just the first point."""
-    policies = study.codes("policy")
-    earliest = lowest(begins[runs], policies[runs], len(study.labels["policy"]))[policies]
+    """Of runs that begin long after others of their policy and task. Many lack the first point."""
+    team, examples = groups(study.codes("policy"), study.codes("task"))
+    earliest = lowest(begins[runs], team[runs], len(examples))[team]
     lost = grid.searchsorted(begins) - grid.searchsorted(earliest)
     if not (late := runs & (lost > max(1, len(grid) / 4))).any():
         return []

@@ -43,12 +43,30 @@ _HIGHER = {
     *("removed", "reduced", "reduction", "decrease", "drop", "free", "avoided", "avoidance"),
     *("no", "non", "without", "neg", "negative", "inverse", "reciprocal"),
 }
+_OUTCOMES = {
+    *("success", "succeeded", "solved", "won", "win", "reached", "correct", "done"),
+    *(
+        "terminated",
+        "truncated",
+        "timeout",
+        "failed",
+        "failure",
+        "crashed",
+        "collision",
+        "collided",
+    ),
+}
 
 
 def is_own_key(name: str) -> bool:
     """Whether one of our metrics gives this key, maybe after a prefix such as `val/`."""
     key = name.split("/")[-1]
     return key in _DIRECTION_OF_KEY or bool(_NUMBERED_KEY.fullmatch(key))
+
+
+def is_outcome(name: str) -> bool:
+    """Whether a column of 0 and 1 with this name says how a rollout ended."""
+    return bool(_OUTCOMES.intersection(_words("".join(name_words(name)[-1:]))))
 
 
 def direction(name: str) -> int:
