@@ -197,9 +197,7 @@ def profiles(scores: Compared, how: Resampling, thresholds: ArrayLike | None = N
         for row in _resampled.rows_of([name], levels.tolist(), found.get(policy))
     ]
     frame = _resampled.framed(rows, ["threshold"], scores.study, scores.score)
-    # At some of so many thresholds, the seed margin is large by chance.
-    unseeded = {policy: own._replace(seeded=False) for policy, own in found.items()}
-    return Finding(frame, [], _notes(scores, how, unseeded))
+    return Finding(frame, [], _notes(scores, how, found))
 
 
 def _heading(scores: Compared) -> str:

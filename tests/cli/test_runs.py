@@ -113,7 +113,7 @@ def test_table_gives_the_result_of_the_function(rows, run, ask):
     for wrong in "r=much", "s=1":
         assert "--scale SCORE=NUMBER" in run(*command.split(), "--scale", wrong, status=2).err
     err = run(*command.split(), "--normalize", "bounds.csv", status=2).err
-    assert "one --score with --normalize" in err
+    assert "one score with --normalize" in err
 
 
 def test_a_report_inside_the_folder_that_is_read_can_be_written_again(run, monkeypatch):

@@ -46,7 +46,7 @@ class Resampling(NamedTuple):
 class Bootstrapped(NamedTuple):
     estimates: Float[np.ndarray, "values 3"]  # Each value, and the ends of its interval.
     constant: bool = False  # The runs of each task all have the same score.
-    seeded: bool = False  # The seed margin is most of some interval.
+    seeded: bool = False  # The seed margin is most of at least half of the intervals.
 
 
 def bootstrap(prepare: Prepare, samples: Sequence[Sample], how: Resampling) -> Bootstrapped:
@@ -180,5 +180,5 @@ def _widened(result: Bootstrapped, margins: Float[np.ndarray, " values"]) -> Boo
     below, above = np.maximum(values - low, 0), np.maximum(high - values, 0)
     wider_low = np.where(margins > 0, values - np.hypot(below, margins), low)
     wider_high = np.where(margins > 0, values + np.hypot(above, margins), high)
-    seeded = bool((wider_high - wider_low > 2 * (high - low)).any())
+    seeded = bool((wider_high - wider_low > 2 * (high - low)).mean() >= 0.5)
     return Bootstrapped(np.column_stack([values, wider_low, wider_high]), result.constant, seeded)
