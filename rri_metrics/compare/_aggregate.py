@@ -150,7 +150,8 @@ def aggregates(
             Note(
                 f"The optimality gap is the shortfall from 1, which {score.name!r} is mostly far "
                 "from. To rescale it, give ",
-                *(Option("normalize"), "."),
+                Option("normalize"),
+                ".",
             )
         )
     title = f"{score.title} by policy{score.better}, {_heading(scores)}"
@@ -163,8 +164,11 @@ def improvements(scores: Compared, pairs: Sequence[tuple[int, int]], how: Resamp
     study, score = scores.study, scores.score
     if not score.sign:
         raise Refusal(
-            *(f"The name {score.name!r} does not say which way is better. Give ",),
-            *(Option("lower_is_better"), " or ", Option("higher_is_better"), "."),
+            f"The name {score.name!r} does not say which way is better. Give ",
+            Option("lower_is_better"),
+            " or ",
+            Option("higher_is_better"),
+            ".",
         )
     merits = {x: replace(own, values=score.sign * own.values) for x, own in scores.samples.items()}
     rows = []

@@ -119,12 +119,10 @@ class Comparison:
         if not scores.paired or len(own.strata) > 1:
             raise Refusal(
                 "Fieller's interval needs units that all policies share: scenes, tasks with ",
-                *(
-                    Option("unit", "task"),
-                    ", or the runs of one task with ",
-                    Option("paired", True),
-                    ".",
-                ),
+                Option("unit", "task"),
+                ", or the runs of one task with ",
+                Option("paired", True),
+                ".",
             )
         share, notes = recovered(own, baseline, best, scores.method), []
         if len(own.units) < 2:

@@ -51,7 +51,8 @@ def mostly_seeds(study: Study) -> Note:
     return Note(
         f"Each {run} is taken for one trained model across {place}, and the spread between those "
         "makes up most of an interval. If it only numbers repeats, give ",
-        *(Option("repeats", run), "."),
+        Option("repeats", run),
+        ".",
     )
 
 

@@ -41,7 +41,8 @@ def check_shared(scores: Compared, how: Resampling) -> None:
         if (sample.sizes < sample.models.max() + 1).any():
             place = "scene" if scores.unit == "scene" else "task"
             raise Refusal(
-                *(f"Expected the same runs in every {place} for ", Option("bootstrap", "shared")),
+                f"Expected the same runs in every {place} for ",
+                Option("bootstrap", "shared"),
                 f", but {str(scores.study.policies[policy])!r} lacks some. The default needs no "
                 "complete grid.",
             )
@@ -100,15 +101,18 @@ def bootstrap_notes(
     if few:
         notes.append(
             Note(
-                *(f"With fewer than {_ENOUGH_STRATIFIED_RUNS} runs of a task, the intervals of ",),
-                *(Option("bootstrap", "stratified"), " are too narrow. The default's are not."),
+                f"With fewer than {_ENOUGH_STRATIFIED_RUNS} runs of a task, the intervals of ",
+                Option("bootstrap", "stratified"),
+                " are too narrow. The default's are not.",
             )
         )
     if how.resamples < _ENOUGH_RESAMPLES:
         notes.append(
             Note(
                 f"With {counted(how.resamples, 'resample')}, intervals are noisy and too narrow. ",
-                *("Set ", Option("resamples"), f" to {_ENOUGH_RESAMPLES:,} or more."),
+                "Set ",
+                Option("resamples"),
+                f" to {_ENOUGH_RESAMPLES:,} or more.",
             )
         )
     return notes

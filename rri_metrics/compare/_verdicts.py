@@ -61,7 +61,10 @@ class Standing:
             notes.append(
                 Note(
                     "The name does not say which way is better, so no policy is marked. Give ",
-                    *(Option("lower_is_better"), " or ", Option("higher_is_better"), "."),
+                    Option("lower_is_better"),
+                    " or ",
+                    Option("higher_is_better"),
+                    ".",
                 )
             )
         return notes

@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from rri_metrics.compare import compare_policies, final_scores, policy_table
+from rri_metrics.compare._study.names import is_own_key
 from rri_metrics.compare._study.study import resolve
 from tests.support import raises, unchecked
 
@@ -100,7 +101,7 @@ def at_own_steps(table):
     [
         (crossed(policy=2, lr=2, seed=3), ["policy", "scene", "step", "repeats"]),
         (crossed(policy=2, lr=["a", "b"], seed=2), ["policy", "scene", "repeats"]),
-        (crossed(policy=2, lr=2, scene=10)[1:], ["policy", "scene", "step", "repeats"]),
+        (crossed(policy=2, lr=2, scene=10)[1:], ["policy", "scene", "run", "step", "repeats"]),
         (crossed(policy=2, lr=2, seed=3, step=4), ["policy", "scene", "repeats"]),
         (at_own_steps(crossed(policy=2, lr=2, seed=3, step=4)), ["policy", "scene", "repeats"]),
         (with_run_ids(crossed(policy=2, lr=3, seed=2)), ["policy", "repeats"]),
@@ -268,3 +269,22 @@ def test_final_scores_keep_the_columns_and_their_types():
     assert final_scores(table, ["score", "other"]).equals(expected)
     by_seed = final_scores(table, "score", labels="seed")
     assert by_seed.score.tolist() == pytest.approx(expected.groupby("seed").score.mean().tolist())
+
+
+def test_every_key_of_our_metrics_is_known_by_name():
+    from rri_metrics import (
+        CandidateRankingMetrics,
+        EpisodeMetrics,
+        PathMetrics,
+        SelectedRolloutMetrics,
+        SelectionMetrics,
+    )
+
+    metrics = [
+        SelectedRolloutMetrics(),
+        CandidateRankingMetrics(),
+        SelectionMetrics(),
+        PathMetrics(),
+    ]
+    for metric in *metrics, EpisodeMetrics(1, autoreset="same_step"):
+        assert [key for key in metric.compute() if not is_own_key(key)] == []

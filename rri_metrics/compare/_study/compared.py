@@ -64,8 +64,14 @@ class Compared:
             raise Refusal(
                 f"The {len(self.tasks):,} tasks may each have their own scale of "
                 f"{self.score.name!r}, and the largest would decide their mean. Rescale them with ",
-                *(Option("normalize"), ", as in ", Option("normalize", MINMAX), ", or give "),
-                *(Option("same_scale", True), " or ", Option("unit", "task"), "."),
+                Option("normalize"),
+                ", as in ",
+                Option("normalize", MINMAX),
+                ", or give ",
+                Option("same_scale", True),
+                " or ",
+                Option("unit", "task"),
+                ".",
                 " The table of policies compares them task by task.",
             )
 
@@ -176,7 +182,9 @@ def shared(study: Study, score: Score, every: RunScores) -> Compared:
         raise Refusal(
             f"No {noun} has a {score.name!r} of every policy, so they cannot be compared.",
             *(unpaired if len(roles) > 1 else ()),
-            *(" A policy given as ", Option("reference"), " need not have all."),
+            " A policy given as ",
+            Option("reference"),
+            " need not have all.",
         )
     result = Compared(study, score, unit, every if by_all.all() else every[by_all[place]], every)
     notes = []

@@ -79,31 +79,35 @@ def refuse_factor(column: pd.Series, layout: Layout, roles: Roles) -> None:
     name = str(column.name)
     if binary and is_outcome(name):  # A few runs often have equally many successes.
         return
-    as_policy = Option("policy", (*roles.policy, name) if roles.policy else name)
-    as_scene = Option("scene", (name, *roles.scene) if roles.scene else name)
-    uses = {
-        "part of the policy": as_policy,
-        "part of the scene" if roles.scene else "the scene": as_scene,
-    }
     if _splits_cells(marks, layout, also_across_policies=not binary) or _restarts(marks, layout):
         cause = "splits the rows that would be averaged into the same groups again and again"
+        fitting = ["policy", "scene", "run", "step"]
     elif not binary and _sorts_runs(marks, layout, roles):
-        cause, uses = "sorts a policy's runs into equal groups", {"part of the policy": as_policy}
+        cause, fitting = "sorts a policy's runs into equal groups", ["policy"]
     elif numeric and not binary and not roles.scene and _rises(column.to_numpy(float), layout):
-        cause, uses = "rises through each run", {"the scene": as_scene}
+        cause, fitting = "rises through each run", ["scene", "run", "step"]
     elif not roles.policy and not numeric:
-        cause, uses = "may be the policy, which no column names", {"the policy": as_policy}
+        cause, fitting = "may be the policy, which no column names", ["policy"]
     else:
         return
-    if numeric and layout.steps is None and "sorts" not in cause:
-        uses["the step"] = Option("step", name)
-    remedies = [
-        part for use, option in uses.items() for part in (f" If it is {use}, give ", option, ".")
-    ]
+    taken = {"run": bool(roles.run), "step": layout.steps is not None or not numeric}
+    remedies = [part for role in fitting if not taken.get(role) for part in _as(role, name, roles)]
     raise Refusal(
-        *(f"Column {name!r} {cause}, so its values would be pooled.", *remedies),
-        *(" To average over it, give ", Option("repeats", name), "."),
+        f"Column {name!r} {cause}, so its values would be pooled.",
+        *remedies,
+        " To average over it, give ",
+        Option("repeats", name),
+        ".",
     )
+
+
+def _as(role: str, name: str, roles: Roles) -> list[str | Option]:
+    """The sentence that says how to give the column `name` a role."""
+    if role == "policy" and roles.policy:
+        return [" If it is part of the policy, give ", Option(role, (*roles.policy, name)), "."]
+    if role == "scene" and roles.scene:
+        return [" If it is part of the scene, give ", Option(role, (name, *roles.scene)), "."]
+    return [f" If it is the {role}, give ", Option(role, name), "."]
 
 
 def _differs(marks: Marks, group: Codes, examples: np.ndarray) -> Bool[np.ndarray, " groups"]:

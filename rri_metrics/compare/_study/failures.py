@@ -138,7 +138,12 @@ def _verdict(
         return Note(f"Counted {count} as {score.failed:,.10g}: ", failures, ".")
     earlier = (" To compare at an earlier step, give ", Option("at"), ".")
     raise Refusal(
-        *(f"{score.name!r} has {count}: ", failures, ". Say what a failure counts as, as in "),
-        *(Option("failed", 0), ", or leave failures out with ", Option("failed", DROP), "."),
+        f"{score.name!r} has {count}: ",
+        failures,
+        ". Say what a failure counts as, as in ",
+        Option("failed", 0),
+        ", or leave failures out with ",
+        Option("failed", DROP),
+        ".",
         *(earlier if dead.any() else ()),
     )

@@ -85,8 +85,13 @@ def _in_window(
     if (late := log.sound & np.isinf(latest)).any():
         runs = study.described(study.keys[late], (f"by step {x:,.12g}" for x in limits[late]))
         raise Refusal(
-            *("Expected every run to have a score within its budget, got none for ", runs),
-            *(". Give a later ", Option("at"), ", or ", Option("at", OWN), "."),
+            "Expected every run to have a score within its budget, got none for ",
+            runs,
+            ". Give a later ",
+            Option("at"),
+            ", or ",
+            Option("at", OWN),
+            ".",
         )
     counts: np.ndarray = log.steps == latest[log.series]
     if study.roles.scene:
@@ -116,6 +121,9 @@ def _refuse_merged_rollouts(study: Study, log: Logged, last: Bool[np.ndarray, " 
     if (thinned := log.sound & (at_last < at_first)).any():
         scenes = study.described(study.keys[thinned])
         raise Refusal(
-            *("Several rollouts of different lengths share their labels in ", scenes),
-            *(". Name the column that tells them apart with ", Option("repeats"), "."),
+            "Several rollouts of different lengths share their labels in ",
+            scenes,
+            ". Name the column that tells them apart with ",
+            Option("repeats"),
+            ".",
         )

@@ -115,12 +115,12 @@ def _grid(steps: object, common: Steps, ends: Float[np.ndarray, " policies"]) ->
     points = whole_number("steps", steps) if isinstance(steps, Real) else np.size(np.asarray(steps))
     if points > _MOST_POINTS:
         raise Refusal(
-            *("Expected ", Option("steps"), f" to ask for at most {_MOST_POINTS:,} points, got "),
-            *(
-                f"{points:,}. One number is a count of points. For one step, give ",
-                Option("at"),
-                ".",
-            ),
+            "Expected ",
+            Option("steps"),
+            f" to ask for at most {_MOST_POINTS:,} points, got ",
+            f"{points:,}. One number is a count of points. For one step, give ",
+            Option("at"),
+            ".",
         )
     if isinstance(steps, Real):
         # A policy that ends just before the others keeps the last point.

@@ -40,8 +40,11 @@ def task_ends(
     pairs = {plain(task): pair for task, pair in given.items()}
     if lacking := [task for task in map(str, tasks.labels) if task not in pairs]:
         raise Refusal(
-            *("Expected ", Option(option), " for every task, got none for "),
-            *(Several.quoted(lacking), "."),
+            "Expected ",
+            Option(option),
+            " for every task, got none for ",
+            Several.quoted(lacking),
+            ".",
         )
     return np.array([_two_ends(option, task, pairs[str(task)]) for task in tasks.labels]), notes
 
@@ -58,8 +61,11 @@ def _extremes(option: str, values: Float[np.ndarray, " rows"], tasks: Coded) -> 
     low, high = lowest(*arguments), highest(*arguments)
     if flat := [tasks.labels[task] for task in np.flatnonzero(low == high)]:
         raise Refusal(
-            *("Expected scores that differ in every task, but those of ", Several.quoted(flat)),
-            *(" do not. Give ", Option(option), " each task's low and high."),
+            "Expected scores that differ in every task, but those of ",
+            Several.quoted(flat),
+            " do not. Give ",
+            Option(option),
+            " each task's low and high.",
         )
     # A task without a score has nothing to rescale.
     return np.where((low < high)[:, None], np.column_stack([low, high]), [0.0, 1.0])
@@ -79,7 +85,9 @@ def _two_ends(option: str, task: object, pair: Any) -> tuple[float, float]:
     ends = list(pair) if isinstance(pair, Iterable) else []
     if len(ends) != 2 or not all(map(is_number, ends)) or ends[0] == ends[1]:
         raise Refusal(
-            *("Expected ", Option(option), f" of {str(task)!r} to be two different finite "),
+            "Expected ",
+            Option(option),
+            f" of {str(task)!r} to be two different finite ",
             f"numbers (low, high), got {pair!r}.",
         )
     return float(ends[0]), float(ends[1])

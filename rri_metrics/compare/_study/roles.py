@@ -96,13 +96,18 @@ def _check(table: pd.DataFrame, named: Mapping[str, Names]) -> None:
         for column in columns:
             if list(table.columns).count(column) != 1:
                 raise Refusal(
-                    *("Expected ", Option(option), " to name one of the columns "),
+                    "Expected ",
+                    Option(option),
+                    " to name one of the columns ",
                     f"{some(table.columns, 20)} exactly once, got {column!r}.",
                 )
             pair = {owners.setdefault(column, option), option}
             if len(pair) > 1 and pair not in ({"task", "by"}, {"run", "repeats"}):
                 raise Refusal(
-                    *("Expected ", Option(owners[column]), " and ", Option(option)),
+                    "Expected ",
+                    Option(owners[column]),
+                    " and ",
+                    Option(option),
                     f" each to name another column, got {column!r} for both.",
                 )
 
@@ -114,8 +119,14 @@ def _by_name(role: str, table: pd.DataFrame, free: Sequence[str], unit: object) 
     if len(set(found)) > 1:
         choose = Option(role, found[0])
         raise Refusal(
-            *("The columns ", Several.quoted(found), f" could each be the {role}. Choose one, as "),
-            *("in ", choose, ", or none with ", Option(role, None), "."),
+            "The columns ",
+            Several.quoted(found),
+            f" could each be the {role}. Choose one, as ",
+            "in ",
+            choose,
+            ", or none with ",
+            Option(role, None),
+            ".",
         )
     # A log without a config leaves such a column empty.
     return tuple(name for name in found[:1] if table[name].notna().to_numpy().any())

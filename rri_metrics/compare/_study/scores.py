@@ -147,7 +147,8 @@ def _checked_bounds(name: str, given: object, low: float, high: float) -> tuple[
         raise expected("bounds", "two different numbers, the lower one first", given)
     if low < least or high > most:
         raise Refusal(
-            *(f"Expected every {name!r} to lie within ", Option("bounds")),
+            f"Expected every {name!r} to lie within ",
+            Option("bounds"),
             f", from {least:g} to {most:g}, got {low if low < least else high}.",
         )
     return least, most

@@ -12,9 +12,14 @@ from jaxtyping import Bool, Float
 
 from rri_metrics._notes import Note, Option, Refusal, Several
 from rri_metrics._wording import some
-from rri_metrics.compare._study import factors
-from rri_metrics.compare._study.columns import Codes, as_numbers, coded, coded_column, groups, plain
-from rri_metrics.compare._study.normalizing import MINMAX, task_ends
+from rri_metrics.compare._study.columns import (
+    Coded,
+    Codes,
+    as_numbers,
+    coded,
+    plain,
+)
+from rri_metrics.compare._study.normalizing import MINMAX, TaskEnds, task_ends
 from rri_metrics.compare._study.options import (
     check_names,
     expected,
@@ -25,6 +30,7 @@ from rri_metrics.compare._study.options import (
 )
 from rri_metrics.compare._study.roles import Roles, find_roles
 from rri_metrics.compare._study.scores import Score, resolve_score
+from rri_metrics.compare._study.series import sort_rows
 
 OWN = "own"
 _LABELS = ("by", "policy", "task", "cluster", "scene", "run")
@@ -135,46 +141,20 @@ def resolve(
     roles = find_roles(table, names, options, by)
     labels = {role: coded(table, getattr(roles, role)) for role in _LABELS}
     _refuse_look_alikes(labels["policy"].labels)
-    series, examples = groups(*(own.codes for own in labels.values()))
-    keys = pd.DataFrame({role: own.codes[examples] for role, own in labels.items()})
-    values = {name: as_numbers(table[name]) for name in names}
-    scored = np.logical_or.reduce([~np.isnan(own) for own in values.values()])
-
     at, last = _checked_at(options.get("at")), options.get("last")
     if not roles.step and (needs_steps or at is not None or last is not None):
-        raise Refusal(
-            *(f"Expected a column of steps among {some(table.columns, 20)}. Name it with ",),
-            *(Option("step"), "."),
-        )
-    steps = _steps(table, roles, series, scored, always=needs_steps or is_number(at))
-    if roles.scene or steps is not None:
-        roles = roles.with_usual_repeats(table)
-    if columns := factors.suspects(table, names, roles):
-        layout = factors.Layout(keys, series[scored], None if steps is None else steps[scored])
-        for column in columns if scored.any() else ():
-            factors.refuse_factor(column[scored], layout, roles)
-    if roles.scene and steps is not None:
-        keys, series = _by_rollout(table, roles, keys, series, steps, has_budget=is_number(at))
+        missing = f"Expected a column of steps among {some(table.columns, 20)}. Name it with "
+        raise Refusal(missing, Option("step"), ".")
+    values = {name: as_numbers(table[name]) for name in names}
+    keys, series, steps = sort_rows(
+        table, roles, labels, values, needs_steps=needs_steps, has_budget=is_number(at)
+    )
 
-    notes: list[Note] = []
+    ends, notes = _normalizing(options.get("normalize"), values, roles, labels["task"], decimal)
     shown = []
     for name in names:
-        ends, normalize = None, options.get("normalize")
-        if normalize is not None:
-            if len(names) > 1 and normalize != MINMAX:
-                raise Refusal(
-                    "Expected one score with ", Option("normalize"), f", got {some(names)}."
-                )
-            ends, notes = task_ends(
-                "normalize",
-                normalize,
-                values[name],
-                labels["task"],
-                has_tasks=bool(roles.task),
-                decimal=decimal,
-            )
         score, values[name] = resolve_score(
-            name, values[name], labels["task"].codes, ends, names, options
+            name, values[name], labels["task"].codes, ends.get(name), names, options
         )
         shown.append(score)
 
@@ -198,6 +178,26 @@ def resolve(
         textbook=one_of("interval", options.get("interval", "auto"), ("auto", "t")) == "t",
         notes=notes,
     )
+
+
+def _normalizing(
+    given: object,
+    values: Mapping[str, Float[np.ndarray, " rows"]],
+    roles: Roles,
+    tasks: Coded,
+    decimal: str | None,
+) -> tuple[dict[str, TaskEnds], list[Note]]:
+    """For each score, what `normalize` maps to 0 and 1, and the notes on its file."""
+    if given is None:
+        return {}, []
+    if len(values) > 1 and given != MINMAX:
+        raise Refusal("Expected one score with ", Option("normalize"), f", got {some(values)}.")
+    ends = {}
+    for name, own in values.items():
+        ends[name], notes = task_ends(
+            "normalize", given, own, tasks, has_tasks=bool(roles.task), decimal=decimal
+        )
+    return ends, notes
 
 
 def _find_policy(option: str, label: object, policies: Sequence[Hashable]) -> int:
@@ -233,60 +233,3 @@ def _window(last: Any, roles: Roles) -> Window:
     if not percent or not 0 < float(percent[1]) <= 100:
         raise expected("last", "a count of steps, or a share such as '5%'", last)
     return Window(None, float(percent[1]) / 100)
-
-
-def _steps(
-    table: pd.DataFrame,
-    roles: Roles,
-    series: Codes,
-    scored: Bool[np.ndarray, " rows"],
-    *,
-    always: bool,
-) -> Float[np.ndarray, " rows"] | None:
-    """They count only if some run has several."""
-    if not roles.step or (not always and series.max() + 1 == len(series)):
-        return None
-    column = table[roles.step[0]]
-    try:
-        steps = as_numbers(column)
-    except ValueError as error:
-        raise Refusal(f"{error} If it holds no steps, give ", Option("step", None), ".") from None
-    if not always and not _several_steps(steps, series):
-        return None
-    if (lacking := scored & ~np.isfinite(steps)).any():
-        raise ValueError(
-            f"Expected a finite number in column {column.name!r} for every score, got "
-            f"{steps[lacking][0]} in row {column.index[int(lacking.argmax())]}."
-        )
-    return steps
-
-
-def _several_steps(steps: Float[np.ndarray, " rows"], series: Codes) -> bool:
-    if not (known := np.isfinite(steps)).all():
-        steps, series = steps[known], series[known]
-    one_of_each = np.empty(series.max(initial=0) + 1)
-    one_of_each[series] = steps
-    return bool((steps != one_of_each[series]).any())
-
-
-def _by_rollout(
-    table: pd.DataFrame,
-    roles: Roles,
-    keys: pd.DataFrame,
-    series: Codes,
-    steps: Float[np.ndarray, " rows"],
-    *,
-    has_budget: bool,
-) -> tuple[pd.DataFrame, Codes]:
-    """Each rollout in a scene becomes a series of its own, since it may end at its own step."""
-    repeats = [column for column in roles.repeats if column not in roles.run]
-    rollouts, examples = groups(series, *(coded_column(table[x]).codes + 1 for x in repeats))
-    if _several_steps(steps, rollouts):
-        return keys.iloc[series[examples]].reset_index(drop=True), rollouts
-    if has_budget or not _several_steps(steps, series):
-        return keys, series
-    raise Refusal(
-        f"Each {' and '.join(repeats)} has one {roles.name('step')}, and those of a scene differ. "
-        "If that is where it ended, give ",
-        *(Option("step", None), ". If it is a checkpoint, choose one with ", Option("at"), "."),
-    )
