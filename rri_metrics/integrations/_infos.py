@@ -22,21 +22,21 @@ class InfoValues(NamedTuple):
 def info_values(info: Info, path: Sequence[str], envs: int) -> InfoValues:
     """The values under a path of nested keys."""
     if not isinstance(info, Mapping):
-        found = [_nested(own, path) for own in info]
+        found = [nested(own, path) for own in info]
         values = np.array([0.0 if x is None else on_host(x) for x in found], float)
         return InfoValues(_one_each(values, path, envs), np.array([x is not None for x in found]))
-    column = _nested(info, path)
+    column = nested(info, path)
     if column is None:
         return InfoValues(np.zeros(envs), np.zeros(envs, bool))
     values = _one_each(np.asarray(on_host(column)), path, envs)
-    mask = _nested(info, [*path[:-1], f"_{path[-1]}"])
+    mask = nested(info, [*path[:-1], f"_{path[-1]}"])
     present = np.ones(envs, bool) if mask is None else np.asarray(on_host(mask), bool)
     if values.dtype == object:  # as Gymnasium keeps NumPy's booleans, beside None
         present = present & np.array([value is not None for value in values])
     return InfoValues(np.where(present, values, 0).astype(float), present)
 
 
-def _nested(info: Any, path: Sequence[str]) -> Any:
+def nested(info: Any, path: Sequence[str]) -> Any:
     for key in path:
         if not isinstance(info, Mapping):
             return None

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from rri_metrics.integrations._infos import Flags, Info, InfoValues, info_values
+from rri_metrics.integrations._infos import Flags, Info, InfoValues, info_values, nested
 from rri_metrics.integrations._wrappers import Reporting
 from rri_metrics.metrics._episodes import EpisodeMetrics
 
@@ -32,9 +32,10 @@ class ReportedEpisodes:
         self._has_reporter = np.array([x.reporter is not None for x in reporting])
         self._has_changer = np.array([x.changer is not None for x in reporting])
         self._has_lives = np.array([x.has_lives for x in reporting])
-        envs = metrics.num_envs
+        envs, self._next_step = metrics.num_envs, metrics.autoreset == "next_step"
         # Of each running episode:
         self._steps, self._lives_lost = np.zeros(envs, int), np.zeros(envs, int)
+        self._sums = np.zeros(envs)  # of the rewards that we saw
         self._joined = np.zeros(envs, bool)  # it may have started before we looked
         self._disturbed = np.zeros(envs, bool)  # others may have reset or stepped it
         self._resetting = np.zeros(envs, bool)  # the next step only resets the environment
@@ -42,7 +43,7 @@ class ReportedEpisodes:
     def restart(self, mask: Flags, *, joined: bool = False, disturbed: bool = False) -> None:
         """Drop the running episodes. The next may be `joined` late, or `disturbed` by others."""
         self._metrics.restart(mask)
-        self._forget(mask)
+        self._forget(mask.nonzero()[0])
         self._joined[mask], self._disturbed[mask], self._resetting[mask] = joined, disturbed, False
 
     def step(
@@ -56,12 +57,16 @@ class ReportedEpisodes:
         """Count one step, and say whether an episode ended."""
         stepped, ended = ~self._resetting, terminated | truncated
         self._steps += stepped
-        if self._metrics.autoreset == "next_step":
+        self._sums += rewards * stepped
+        if self._next_step:
             self._resetting = ended
         given = {name: (x.values, x.present & stepped) for name, x in extras.items()} or None
-        if not ended.any():
+        envs = ended.nonzero()[0]
+        if not len(envs) or self._agrees(envs, info):
             self._metrics.update(rewards, terminated, truncated, extras=given)
-            return False
+            if len(envs):
+                self._forget(envs)
+            return len(envs) > 0
 
         returns, lengths = self._report(info)
         reported = ended & (lengths > 0)
@@ -77,8 +82,16 @@ class ReportedEpisodes:
         self._metrics.update(rewards, going_on, going_on, extras=given)
         report = {"returns": returns, "lengths": lengths} if reported.any() else {}
         self._metrics.end_episodes(terminated & over, truncated & over, **report)
-        self._forget(over)
+        self._forget(over.nonzero()[0])
         return bool((over & ~left_out).any())
+
+    def _agrees(self, envs: NDArray[np.intp], info: Info) -> bool:
+        """Whether Gymnasium's report of these ends is just what we saw. That is the fast case."""
+        report = nested(info, self._path or ())
+        if not isinstance(report, Mapping) or type(report.get("r")) is not np.ndarray:
+            return False
+        theirs = [report["l"][envs].tolist(), report["r"][envs].tolist()]
+        return theirs == [self._steps[envs].tolist(), self._sums[envs].tolist()]
 
     def _report(self, info: Info) -> tuple[NDArray[np.float64], NDArray[np.int64]]:
         """Each environment's reported return and length, or zeros."""
@@ -107,6 +120,6 @@ class ReportedEpisodes:
                 f'some. Put `{reporter}` around that wrapper, or pass `rewards="as_given"`.'
             )
 
-    def _forget(self, mask: Flags) -> None:
-        self._steps[mask] = self._lives_lost[mask] = 0
-        self._joined[mask] = self._disturbed[mask] = False
+    def _forget(self, envs: NDArray[np.intp]) -> None:
+        self._steps[envs] = self._sums[envs] = self._lives_lost[envs] = 0
+        self._joined[envs] = self._disturbed[envs] = False

@@ -90,7 +90,7 @@ class TrackEpisodes(VectorWrapper):
     def _started_afresh(self, asked: Any) -> Flags:
         """Where the next step after a `reset` is the first of an episode."""
         base = self.unwrapped
-        fresh: Flags = np.ones(self.num_envs, bool) if asked is None else _on_host(asked) != 0
+        fresh: Flags = np.ones(self.num_envs, bool) if asked is None else _on_host(asked, bool)
         built_in = any(x.__module__.startswith("gymnasium.envs.") for x in type(base).__mro__)
         if built_in and hasattr(base, "steps"):  # these, like CartPole's, ignore `reset_mask`
             fresh = np.asarray(base.steps) == 0
@@ -117,15 +117,16 @@ class TrackEpisodes(VectorWrapper):
             self.metrics.update(rewards, terminated, truncated)
             return result
 
-        flags = _on_host(terminated).astype(bool), _on_host(truncated).astype(bool)
-        ended = flags[0] | flags[1]
-        extras = {name: _of_this_step(info, name, ended) for name in self._extras}
+        flags, extras = (_on_host(terminated, bool), _on_host(truncated, bool)), {}
+        if self._extras:
+            ended = flags[0] | flags[1]
+            extras = {name: _of_this_step(info, name, ended) for name in self._extras}
+            self._unseen.check(extras, ended)
         if self._reported is None:
             pairs = {name: tuple(x) for name, x in extras.items()}
             self.metrics.update(rewards, terminated, truncated, extras=pairs)
         else:
             self._reported.step(_on_host(rewards), *flags, info, extras)
-        self._unseen.check(extras, ended)
         return result
 
 
@@ -241,5 +242,5 @@ def _flat(values: Any) -> Any:
     return values[:, 0] if getattr(values, "shape", ())[1:] == (1,) else values
 
 
-def _on_host(values: Any) -> Any:
-    return np.asarray(on_host(values))
+def _on_host(values: Any, dtype: type | None = None) -> Any:
+    return np.asarray(values if type(values) is np.ndarray else on_host(values), dtype)

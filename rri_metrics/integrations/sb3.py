@@ -103,7 +103,7 @@ class EpisodeCallback(BaseCallback):
             self.metrics.restart(moved, mid_episode=True)
 
     def _on_step(self) -> bool:
-        if self._watch.was_reset():
+        if was_reset := self._watch.was_reset():
             self._require_monitor()
             self._episodes.restart(np.ones(self.metrics.num_envs, bool), disturbed=True)
         infos, ended = self.locals["infos"], np.asarray(self.locals["dones"], bool)
@@ -112,6 +112,8 @@ class EpisodeCallback(BaseCallback):
         cut = ended & np.array([bool(info.get("TimeLimit.truncated")) for info in infos])
         extras = {x: info_values(infos, [x], len(infos)) for x in self.metrics.extras or ()}
         self._unwritten |= self._episodes.step(rewards, ended & ~cut, cut, infos, extras)
+        if was_reset:  # perhaps after this step, by a callback that runs before us
+            self._episodes.restart(np.ones_like(ended), disturbed=True)
         self._unseen.check(extras, ended)
         return True
 

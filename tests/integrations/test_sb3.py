@@ -192,3 +192,12 @@ def test_an_evaluation_from_inside_the_monitor_that_sb3_adds():
     assert results(evaluated_on(a2c(env := limited()), env, "between"))[:2] == [20, 4]
     with raises(ValueError, "environments of their own"):
         evaluated_on(a2c(env := limited()), env, "first")
+
+
+@pytest.mark.parametrize("how", ["first", "last"])
+def test_an_evaluation_that_stops_within_other_environments_episodes(how):
+    envs = DummyVecEnv([lambda: Monitor(Fives(5)), lambda: Monitor(Fives(3))])
+    callback = evaluated_on(a2c(envs), envs, how, gamma=0.5, extras={"cost": "sum"})
+    cost, length, discounted = results(callback, "cost", "length", "discounted_return")
+    assert cost == length
+    assert 8.75 < discounted < 9.6875
