@@ -87,6 +87,17 @@ def speed_rows() -> Iterator[list[str]]:
     yield row("`get_histogram` of 100,000 samples", "deque", 50, *runs)
 
 
+def score_rows() -> Iterator[list[str]]:
+    kinds = {"float": float, "int": int, "`np.float32`": np.float32, "`np.int64`": np.int64}
+    kinds |= {"0-d array": np.array, "0-d tensor": torch.tensor}
+    rivals = [AgentMetrics() for _ in kinds]
+    for metrics, kind in zip(rivals, kinds.values(), strict=True):
+        metrics.scores.extend(map(kind, range(20_000)))
+    times = best_times(*(metrics.compute for metrics in rivals))
+    for name, own in zip(kinds, times, strict=True):
+        yield [name, duration(own), f"{own / times[0]:.1f}x"]
+
+
 def memory_rows() -> Iterator[list[str]]:
     metrics, done = AgentMetrics(), 0
     for calls in (10**5, 10**6, 10**7):
@@ -120,6 +131,7 @@ def main() -> None:
     print_table(
         "Agent metrics, per call", ["call", "peer", "peer's", "ours", "speed"], speed_rows()
     )
+    print_table("compute() with 20,000 scores", ["scores", "time", "cost"], score_rows())
     print_table("Logging and compute()", ["many", "1,600", "16,000", "cost"], scaling_rows())
 
 

@@ -107,6 +107,23 @@ def speed_rows() -> Iterator[list[str]]:
         yield [title, f"{envs:,}", *times, f"{theirs / own:.1f}x"]
 
 
+def with_extras(block: Block, extras: dict[str, np.ndarray]) -> None:
+    metric = EpisodeMetrics(block[0].shape[1], extras=dict.fromkeys(extras, "sum"), **OPTIONS)
+    for step in zip(*block, strict=True):
+        metric.update(*step, extras=extras or None)
+    metric.compute()
+
+
+def extras_rows() -> Iterator[list[str]]:
+    steps, envs = 1000, 4096
+    block, rng = make_block(steps, envs), np.random.default_rng(0)
+    for dtype in (np.float64, np.float32):
+        extras = {f"term_{index}": rng.random(envs, dtype) for index in range(12)}
+        none, twelve = best_times(*(partial(with_extras, block, x) for x in ({}, extras)))
+        times = duration(none / steps), duration(twelve / steps)
+        yield [dtype.__name__, *times, f"{twelve / none:.1f}x"]
+
+
 def scaling_rows() -> Iterator[list[str]]:
     block = make_block(1000, 64)
 
@@ -126,6 +143,8 @@ def main() -> None:
     print_table("64 environments, in blocks", ["T", "per step", "peak memory"], scaling_rows())
     header = ["loop", "environments", "Gymnasium", "ours", "ratio"]
     print_table("Episode statistics, per step", header, speed_rows())
+    header = ["extras", "none", "twelve", "cost"]
+    print_table("`sum` extras on 4,096 environments, per step", header, extras_rows())
 
 
 if __name__ == "__main__":

@@ -92,9 +92,9 @@ LOADS: dict[str, Callable[[int], tuple[Metric, list[Any], dict[str, Any]]]] = {
         {},
     ),
     "`ScoreTable`, 100,000 rows of 5 scores": lambda scale: (
-        rm.ScoreTable(),
+        rm.ScoreTable(keys=("policy", "scene")),
         [names(5, 10**5 * scale)],
-        {"policy": "greedy", "scene": [f"scene_{i}" for i in range(10**5 * scale)], "seed": 0},
+        {"policy": "greedy", "scene": [f"scene_{i}" for i in range(10**5 * scale)]},
     ),
 }
 

@@ -1,6 +1,8 @@
 """SelectedRolloutMetrics beside the metric that a competent user would write."""
 
 import argparse
+import subprocess
+import sys
 import tempfile
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -126,11 +128,18 @@ def memory_rows() -> Iterator[list[str]]:
         yield [f"{updates:,}", f"{peak_megabytes():.0f} MB"]
 
 
+def import_rows() -> Iterator[list[str]]:
+    lines = "import torchmetrics", "from rri_metrics import SelectedRolloutMetrics"
+    runs = (partial(subprocess.run, [sys.executable, "-c", line], check=True) for line in lines)
+    theirs, ours = best_times(*runs, rounds=3)
+    yield [duration(theirs), duration(ours), f"{ours / theirs:.2f}x"]
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--threads", type=int, default=1)
     parser.add_argument("--device", default="cpu")
-    parser.add_argument("--epochs-only", action="store_true", help="skip memory and two ranks")
+    parser.add_argument("--epochs-only", action="store_true", help="skip memory, imports and ranks")
     args = parser.parse_args()
     torch.set_num_threads(args.threads)
     torch.manual_seed(0)
@@ -140,6 +149,9 @@ def main() -> None:
         title = f"Epochs of {call}, per batch ({args.device}, threads: {args.threads})"
         print_table(title, ["B x H", "stock", "ours", "ratio"], epoch_rows(call, args.device))
     if not args.epochs_only:
+        print_table(
+            "Importing, in a new process", ["TorchMetrics", "a metric", "cost"], import_rows()
+        )
         with tempfile.TemporaryDirectory() as folder:
             torch.multiprocessing.spawn(time_compute, (f"{folder}/store",), nprocs=2)
 

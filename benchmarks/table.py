@@ -16,17 +16,17 @@ SCENES = [f"scene {index}" for index in range(BATCH)]
 
 def plain(rows: int) -> int:
     records = []
-    for seed in range(rows // BATCH):
+    for rollout in range(rows // BATCH):
         for scene, *values in zip(SCENES, *(x.tolist() for x in SCORES.values()), strict=True):
             scores = dict(zip(SCORES, values, strict=True))
-            records.append({"policy": "greedy", "scene": scene, "seed": seed, **scores})
-    return len(pd.DataFrame(records).groupby(["policy", "scene", "seed"]).mean())
+            records.append({"policy": "greedy", "scene": scene, "rollout": rollout, **scores})
+    return len(pd.DataFrame(records).groupby(["policy", "scene", "rollout"]).mean())
 
 
 def ours(rows: int) -> int:
-    table = ScoreTable()
-    for seed in range(rows // BATCH):
-        table.update(SCORES, policy="greedy", scene=SCENES, seed=seed)
+    table = ScoreTable(keys=("policy", "scene", "rollout"))
+    for rollout in range(rows // BATCH):
+        table.update(SCORES, policy="greedy", scene=SCENES, rollout=rollout)
     return len(table.to_frame())
 
 

@@ -45,7 +45,7 @@ class Accumulator(ABC):
         # `cached_property` takes a lock before Python 3.12, which a forked child could inherit.
         if "_position" not in vars(self):
             vars(self)["_position"] = {key: i for i, key in enumerate(getattr(self, "keys", ()))}
-        return cast(dict[StateKey, int], vars(self)["_position"])
+        return cast("dict[StateKey, int]", vars(self)["_position"])
 
     def fields(self) -> dict[str, object]:
         return {name: getattr(self, name) for name in self.__dataclass_fields__}

@@ -118,7 +118,7 @@ class Adapter(Metric):
         on_step = self.dist_sync_on_step and self.distributed_available_fn()
         shown = self._of_all_ranks("forward", measured) if on_step else measured()
         end = trial.now
-        result = map_result(Tensor.clone, view_of(self, _store=trial, _shown=shown).compute())
+        result = map_result(_writable, view_of(self, _store=trial, _shown=shown).compute())
         if is_exporting():
             return result
         if self._store.adopt(start, end):
@@ -290,6 +290,11 @@ class Adapter(Metric):
             setattr(self._origin, name, value)
 
     __hash__ = object.__hash__
+
+
+def _writable(tensor: Tensor) -> Tensor:
+    """Autograd refuses writes to the views that `unbind` gives."""
+    return tensor.clone() if tensor.requires_grad else tensor
 
 
 def _without_graph(tensor: Tensor) -> Tensor:

@@ -19,10 +19,12 @@ from rri_metrics import _host
 from rri_metrics._inputs import Array, move, of_one_dtype
 from rri_metrics._state.tracing import is_exporting
 
-# A load of 1 fills the queue. These keep a formula's temporaries in the CPU's cache.
+# A load of 1 fills the queue. A longer one would gain nothing: the allocator would return its pages
+# to the system after each fold, and fault them in anew.
 MAX_ROWS = 2**16
-MAX_ELEMENTS = 2**20
-ACCELERATOR_FACTOR = 16  # there, launches cost more than memory
+MAX_ELEMENTS = 2**18
+PIECE_ELEMENTS = 2**20  # that a formula gets at once, so that its temporaries stay in the cache
+ACCELERATOR_FACTOR = 32  # there, launches cost more than memory
 
 Shape: TypeAlias = tuple[int, ...]
 # An array's shape, its dtype and, for a tensor, its device.
@@ -36,6 +38,9 @@ _FORMS: dict[type, Callable[..., ArrayForm | None]] = {
     Tensor: attrgetter("shape", "dtype", "device"),
     np.ndarray: attrgetter("shape", "dtype"),
     type(None): lambda _: None,
+}
+_LOOKS: dict[type, Callable[..., Hashable]] = {
+    Tensor: attrgetter("shape", "dtype", "device", "layout")
 }
 
 
@@ -60,6 +65,14 @@ def forms_of(arrays: Iterable[Array | None]) -> tuple[ArrayForm | None, ...]:
     return tuple([_FORMS.get(type(x), _form_of_stand_in)(x) for x in arrays])
 
 
+def look_of(arguments: Iterable[object]) -> Hashable:
+    """Equal for arguments that any check of types and shapes treats alike."""
+    try:
+        return tuple([_LOOKS.get(type(x), type)(x) for x in arguments])
+    except RuntimeError:  # a nested tensor has no shape
+        return None
+
+
 def _form_of_stand_in(tensor: Tensor) -> ArrayForm:
     if not is_exporting():  # which traces `forward` on stand-ins for tensors
         raise ValueError(f"Expected tensors that hold values, got a {type(tensor).__name__}.")
@@ -73,7 +86,7 @@ def layout_of(forms: tuple[ArrayForm | None, ...], single: bool, borrow: bool) -
     shapes = [x and ((1, *x[0]) if single else tuple(x[0])) for x in forms]
     keepings, copiers = zip(*(_way_to_keep(x, single, borrow) for x in forms), strict=True)
     devices = tuple({x[2] for x in forms if x and len(x) == 3 and x[2].type != "cpu"})
-    load = _load([shape for shape in shapes if shape], bool(devices))
+    load = _load([shape for shape in shapes if shape], MAX_ELEMENTS, bool(devices))
     return BatchLayout(tuple(x and x[1:] for x in shapes), keepings, copiers, devices, load)
 
 
@@ -103,8 +116,8 @@ def _as_rows(values: Array, *, single: bool, borrow: bool) -> Tensor:
     return values[None] if single else values
 
 
-def _load(shapes: Sequence[Shape], on_accelerator: bool) -> float:
-    load = max(shapes[0][0] / MAX_ROWS, sum(map(math.prod, shapes)) / MAX_ELEMENTS)
+def _load(shapes: Sequence[Shape], room: int, on_accelerator: bool) -> float:
+    load = max(shapes[0][0] / MAX_ROWS, sum(map(math.prod, shapes)) / room)
     return load / ACCELERATOR_FACTOR if on_accelerator else load
 
 
@@ -129,11 +142,11 @@ def _join(
     if keeping is None or row_shape is None:
         return None
     if isinstance(keeping, np.dtype):
-        data = np.frombuffer(bytearray().join(cast(Sequence[bytes], items)), keeping)
+        data = np.frombuffer(bytearray().join(cast("Sequence[bytes]", items)), keeping)
         return torch.from_numpy(data.reshape(-1, *row_shape))
     if keeping == "text":
-        return np.concatenate(cast(Sequence[np.ndarray], items))
-    tensors = cast(tuple[Tensor, ...], items)
+        return np.concatenate(cast("Sequence[np.ndarray]", items))
+    tensors = cast("tuple[Tensor, ...]", items)
     return torch.cat(tensors) if len(tensors) > 1 else tensors[0]
 
 
@@ -141,15 +154,16 @@ def _column(parts: Sequence[Array | None], device: torch.device) -> Array | None
     if parts[0] is None:
         return None
     if isinstance(parts[0], np.ndarray):  # text stays on the host
-        return np.concatenate(cast(Sequence[np.ndarray], parts))
-    moved = [move(part, device) for part in cast(Sequence[Tensor], parts)]
-    return torch.cat(of_one_dtype(moved)) if len(moved) > 1 else moved[0]
+        return np.concatenate(cast("Sequence[np.ndarray]", parts))
+    if len(parts) == 1:
+        return move(parts[0], device)
+    return torch.cat(of_one_dtype([move(x, device) for x in cast("Sequence[Tensor]", parts)]))
 
 
 def in_pieces(columns: list[Array | None], device: torch.device) -> list[list[Array | None]]:
     """The rows of a joined batch, in pieces of bounded size."""
     shapes = [x.shape for x in columns if x is not None]
-    load, length = _load(shapes, device.type != "cpu"), shapes[0][0]
+    load, length = _load(shapes, PIECE_ELEMENTS, device.type != "cpu"), shapes[0][0]
     if load <= 2:
         return [columns]
     rows = math.ceil(length / load)

@@ -14,6 +14,7 @@ from rri_metrics._state.store import Snapshot
 
 _A = TypeVar("_A", bound=Accumulator)
 _L = TypeVar("_L")
+_G = TypeVar("_G")
 
 
 class CarryingMetric(MergeableMetric[_A], Generic[_A, _L]):
@@ -62,15 +63,22 @@ class CarryingMetric(MergeableMetric[_A], Generic[_A, _L]):
         """A copy of arrays that share their first axis, as an entry for `_advance`."""
         return self._store.batch(label, arrays)
 
+    def _owned(self, arrays: Sequence[Array | None], rows: int) -> Batch:
+        """`_batch` without a label or a copy, on the terms of `MetricStore.owned`."""
+        return self._store.owned(arrays, rows)
+
     @property
     def _lanes(self) -> dict[Hashable, Lane]:
         return self._store.lanes
 
     def _advance(
-        self, step: Callable[[_L], tuple[_L, Sequence[QueueEntry]]], reads_tensors: bool = True
+        self,
+        step: Callable[[_L, _G], tuple[_L, Sequence[QueueEntry]]],
+        given: _G,
+        reads_tensors: bool = True,
     ) -> None:
-        """Commit `step(local)`: the next local value, and entries to queue. It may run twice."""
-        self._store.advance(step, reads_tensors)
+        """Commit `step(local, given)`: the next local value, and entries. It may run twice."""
+        self._store.advance(step, given, reads_tensors)
 
     def _change_local(self, step: Callable[[_L], _L]) -> None:
         """Commit `step(local)`, also while synced. It may run twice."""

@@ -97,4 +97,4 @@ class _Recorder(MetricStore):
         return self.batch(label, arrays, single)
 
     def add(self, *entries: QueueEntry) -> None:
-        self.batches += cast(tuple[Batch, ...], entries)
+        self.batches += cast("tuple[Batch, ...]", entries)

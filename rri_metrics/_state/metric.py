@@ -89,6 +89,16 @@ class MergeableMetric(Adapter, Generic[_A]):
         store = self._store
         store.add(store.entry(label, batch, single))
 
+    def _stage_checked(
+        self, check: Callable[..., Sequence[Array | None]], *given: object, axes: int
+    ) -> None:
+        """`_stage(*check(*given))`, for a check of types and shapes alone, which may be skipped.
+
+        The first array has `axes` axes, or one less for a single row. A metric has one such check.
+        """
+        store = self._store
+        store.add(store.checked_entry(check, given, axes))
+
     def _stage_all(self, batches: Iterable[tuple[Hashable, Sequence[Array | None]]]) -> None:
         """Queue the labelled batches of one call, which then counts wholly or not at all."""
         store = self._store
@@ -250,7 +260,7 @@ def _labelled(result: PlotValue) -> PlotValue:
         return _labelled_keys(result)
     if isinstance(result, Tensor) or not all(isinstance(x, Mapping) for x in result):
         return result
-    steps = cast(Sequence[Mapping[str, Tensor]], result)
+    steps = cast("Sequence[Mapping[str, Tensor]]", result)
     gaps = {key: torch.tensor(torch.nan) for step in steps for key in step}
     return [_labelled_keys(gaps | dict(step)) for step in steps]
 

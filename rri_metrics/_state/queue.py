@@ -21,21 +21,21 @@ class BatchQueue:
 
     __slots__ = ("earlier", "length", "load", "newest")
 
-    def __init__(self) -> None:
-        self.newest: QueueEntry | None = None
-        self.earlier: BatchQueue | None = None
-        self.length = 0
-        self.load = 0.0  # 1 is full
+    def __init__(
+        self,
+        newest: QueueEntry | None = None,
+        earlier: "BatchQueue | None" = None,
+        length: int = 0,
+        load: float = 0.0,  # 1 is full
+    ) -> None:
+        self.newest, self.earlier, self.length, self.load = newest, earlier, length, load
 
     def plus(self, entry: QueueEntry) -> "BatchQueue":
         if isinstance(entry, (Batch, Lane)):
             load = entry.layout.load
         else:
             load = elements(entry) / MAX_ELEMENTS
-        longer = BatchQueue()
-        longer.newest, longer.earlier = entry, self
-        longer.length, longer.load = self.length + 1, self.load + load
-        return longer
+        return BatchQueue(entry, self, self.length + 1, self.load + load)
 
     def is_full(self, held: Accumulator) -> bool:
         """A merge takes time for every key, so a state with many waits for as many batches."""

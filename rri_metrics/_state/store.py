@@ -6,12 +6,13 @@ threads. A signal handler runs inside the thread that holds the lock, so the com
 nothing came in between; if something did, the change is computed again.
 """
 
+import operator
 import os
 import threading
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from functools import partial
 from itertools import groupby
-from typing import NamedTuple, TypeVar, cast
+from typing import NamedTuple, TypeAlias, TypeVar, cast
 from weakref import WeakSet
 
 import torch
@@ -22,14 +23,25 @@ from rri_metrics._host import refuse_vmap
 from rri_metrics._inputs import Array, move
 from rri_metrics._state import batches
 from rri_metrics._state.accumulator import Accumulator, elements, map_tensors
-from rri_metrics._state.batches import Batch, BatchLayout, forms_of, in_pieces, joined, layout_of
+from rri_metrics._state.batches import (
+    Batch,
+    BatchLayout,
+    forms_of,
+    in_pieces,
+    joined,
+    layout_of,
+    look_of,
+)
 from rri_metrics._state.devices import Streams, refuse_graph_capture
 from rri_metrics._state.lanes import Lane
 from rri_metrics._state.queue import BatchQueue, QueueEntry
 from rri_metrics._state.tracing import eager
 
+# From the local value and something given, the next local value and entries to queue.
+Step: TypeAlias = Callable[..., tuple[object, Sequence[QueueEntry]]]
 _T = TypeVar("_T")
 _ATTEMPTS = range(100)
+_KNOWN_LAYOUTS = 4096
 _LARGE = 0.25  # the load from which measuring a batch at once beats copying it
 
 
@@ -63,6 +75,7 @@ class MetricStore:
         self.now, self.gradients = now, gradients
         self.lanes: dict[Hashable, Lane] = {}  # the newest under each key, which may be closed
         self._measure, self._merge = measure, merge
+        self._layouts: dict[Hashable, BatchLayout] = {}  # by what their callers know them by
         self._lock, self._streams = threading.RLock(), Streams()
         _STORES.add(self)
 
@@ -85,6 +98,36 @@ class MetricStore:
             own = [refuse_vmap(x).detach() if isinstance(x, Tensor) else x for x in arrays]
             return _detached(self._measured(label, own, home).trimmed())
 
+    def checked_entry(
+        self, check: Callable[..., Sequence[Array | None]], given: Sequence[object], axes: int
+    ) -> Batch | Accumulator:
+        """The `entry` of `check(*given)`, which is a single row if it has fewer than `axes`.
+
+        The check is skipped for arguments that look like some that it has left as they were.
+        """
+        look = look_of(given)
+        if (layout := self._layouts.get(look)) is not None:
+            if layout.devices:
+                self.admit(layout.devices)
+            return _copied(None, layout, given)
+        arrays = check(*given)
+        entry = self.entry(None, arrays, single=getattr(arrays[0], "ndim", axes) < axes)
+        if isinstance(entry, Batch) and all(map(operator.is_, arrays, given)):
+            self._remember(look, entry.layout)
+        return entry
+
+    def owned(self, arrays: Sequence[Array | None], rows: int) -> Batch:
+        """`batch` without the copy, for contiguous NumPy arrays that nobody else holds. All calls
+        give the same types and row shapes, and at least one row."""
+        layout = self._layouts.get(rows)
+        if layout is None:
+            self._remember(rows, layout := self._admitted(arrays, False))
+        return Batch(None, layout, arrays)
+
+    def _remember(self, key: Hashable, layout: BatchLayout) -> None:
+        if len(self._layouts) < _KNOWN_LAYOUTS:
+            self._layouts[key] = layout
+
     def _admitted(self, arrays: Sequence[Array | None], single: bool) -> BatchLayout:
         layout = layout_of(forms_of(arrays), single, self.gradients)
         if layout.devices:
@@ -98,19 +141,20 @@ class MetricStore:
 
     def add(self, *entries: QueueEntry) -> None:
         """Queue entries, all or none."""
-        self._change(lambda now: self._extended(now, now.local, entries))
+        self._change(self._extended, _unchanged, entries)
 
-    def advance(
-        self, step: Callable[[_T], tuple[_T, Sequence[QueueEntry]]], reads_tensors: bool = True
-    ) -> None:
-        """Commit `step(local)`: the next `local`, and entries. It may run twice."""
-        change = self._change_in_order if self._streams.seen and reads_tensors else self._change
-        change(lambda now: self._extended(now, *step(now.local)))  # type: ignore[arg-type]
+    def advance(self, step: Step, given: object, reads_tensors: bool = True) -> None:
+        """Commit `step(local, given)`: the next `local`, and entries. It may run twice."""
+        if self._streams.seen and reads_tensors:
+            self._change_in_order(lambda now: self._extended(now, step, given))
+        else:
+            self._change(self._extended, step, given)
 
-    def _extended(self, now: Snapshot, local: object, entries: Sequence[QueueEntry]) -> Snapshot:
-        held, _, waiting, synced, empty, home = now
+    def _extended(self, now: Snapshot, step: Step, given: object) -> Snapshot:
+        held, local, waiting, synced, empty, home = now
         if synced is not None:
             refuse_if_synced(now)
+        local, entries = step(local, given)
         for entry in entries:
             waiting = waiting.plus(entry)
         now = Snapshot(held, local, waiting, None, empty, home)
@@ -134,7 +178,7 @@ class MetricStore:
             now = self.now
             if now.local is not start.local:
                 return False
-            return self._commit(now, self._extended(now, local, [held]))
+            return self._commit(now, self._extended(now, lambda *_: (local, [held]), None))
 
     # Reading
 
@@ -160,10 +204,10 @@ class MetricStore:
             yield now.held
         for kind, run in groupby(now.queue.closed(), type):
             if kind is Batch:
-                for label, columns in joined(cast(Iterator[Batch], run), now.home):
+                for label, columns in joined(cast("Iterator[Batch]", run), now.home):
                     yield self._measured(label, columns, now.home)
             else:
-                yield from cast(Iterator[Accumulator], run)
+                yield from cast("Iterator[Accumulator]", run)
 
     def _measured(
         self, label: Hashable, columns: list[Array | None], home: torch.device
@@ -174,7 +218,7 @@ class MetricStore:
 
     def _total(self, parts: Iterator[Accumulator]) -> Accumulator:
         """Many parts at a time, as a merge has a fixed cost; not all, as they may be large."""
-        some, size, room = [next(parts)], 0, batches.MAX_ELEMENTS
+        some, size, room = [next(parts)], 0, batches.PIECE_ELEMENTS
         for part in parts:
             some.append(part)
             size += elements(part)
@@ -216,11 +260,11 @@ class MetricStore:
 
         self._change(ordered)
 
-    def _change(self, step: Callable[[Snapshot], Snapshot]) -> None:
+    def _change(self, change: Callable[..., Snapshot], *given: object) -> None:
         with self._lock:
             for _ in _ATTEMPTS:
                 old = self.now
-                if self._commit(old, step(old)):
+                if self._commit(old, change(old, *given)):
                     return
         raise RuntimeError("A signal handler keeps changing this metric while it is being changed.")
 
@@ -253,7 +297,11 @@ def refuse_if_synced(now: Snapshot) -> None:
         raise TorchMetricsUserError("A synced Metric cannot change; call `unsync` first.")
 
 
-def _copied(label: Hashable, layout: BatchLayout, arrays: Sequence[Array | None]) -> Batch:
+def _unchanged(local: object, entries: Sequence[QueueEntry]) -> tuple[object, Sequence[QueueEntry]]:
+    return local, entries
+
+
+def _copied(label: Hashable, layout: BatchLayout, arrays: Sequence[object]) -> Batch:
     return Batch(label, layout, [copy(x) for copy, x in zip(layout.copiers, arrays)])  # noqa: B905
 
 

@@ -18,6 +18,10 @@ _F = TypeVar("_F", bound=Callable[..., object])
 
 # `torch.compiler.is_exporting` is missing from old releases, and true under `compile` in others.
 _HAS_FLAG = hasattr(torch.compiler, "_is_exporting_flag")
+# What would compile the next frame, or None. Old releases cannot say, so any may once it is loaded.
+_watcher: Callable[[], object] = getattr(
+    eval_frame, "get_eval_frame_callback", functools.partial(sys.modules.get, "torch._dynamo")
+)
 
 
 def never_compiled_alone(function: _F) -> _F:
@@ -57,10 +61,10 @@ def _outside_graphs(method: _F, *, skip_export: bool) -> _F:
     @functools.wraps(method)
     def run(*args: object, **kwargs: object) -> object:
         nonlocal disabled
-        if disabled is None and "torch._dynamo" not in sys.modules:
-            return method(*args, **kwargs)
         if skip_export and is_exporting():
             return None
+        if not is_dynamo_compiling() and _watcher() is None:
+            return method(*args, **kwargs)
         if disabled is None:
             disabled = torch.compiler.disable(method)  # type: ignore[no-untyped-call]
         return disabled(*args, **kwargs)

@@ -26,7 +26,8 @@ def view_of(metric: _T, **attributes: object) -> _T:
     own = vars(metric)
     cls, bound, refused = _plan(type(metric))  # type: ignore[arg-type]
     view: _T = object.__new__(cls)
-    copied = view.__dict__ = own | attributes
+    copied = own | attributes
+    object.__setattr__(view, "__dict__", copied)
     copied.setdefault("_origin", metric)
     for name in bound:
         copied.pop(name, None)
@@ -69,5 +70,8 @@ def ignores_samples(method: _F) -> _F:
 
 def map_result(change: Callable[[Tensor], Tensor], result: _T) -> _T:
     if isinstance(result, dict) and type(result) is dict:
-        return cast(_T, {key: map_result(change, value) for key, value in result.items()})
+        changed = {
+            k: change(x) if type(x) is Tensor else map_result(change, x) for k, x in result.items()
+        }
+        return cast(_T, changed)
     return cast(_T, change(result)) if isinstance(result, Tensor) else result

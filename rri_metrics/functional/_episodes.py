@@ -6,7 +6,7 @@ fast on the CPU; tensors give gradients, and never wait for an accelerator.
 
 import math
 from collections.abc import Callable, Sequence
-from typing import TypeAlias, cast
+from typing import TypeAlias
 
 import numpy as np
 import torch
@@ -29,11 +29,12 @@ _InNumpy: TypeAlias = tuple[object, np.ndarray, np.ndarray, np.ndarray, np.ndarr
 
 def advance(running: Running, rules: StepRules, steps: Steps) -> Outcome:
     """Take one step or a block. `running` and `steps` have the same type of array."""
-    extras = steps[4]
-    if extras is not None and len(steps[1]):
+    rewards, terminated, truncated, valid, extras = steps
+    if extras is not None and len(terminated):
         seen = having_values(extras, running.seen)
         running = running if seen is running.seen else running._replace(seen=seen)
-    return quietly(_step if steps[1].ndim == 1 else _block, running, rules, *steps)
+    take = _step if terminated.ndim == 1 else _block
+    return quietly(take, running, rules, rewards, terminated, truncated, valid, extras)
 
 
 def _block(
@@ -68,34 +69,27 @@ def _step(
     in_numpy = type(reward) is np.ndarray
     if valid is not None:
         reward = namespace(reward).where(valid, reward, 0.0)
-    # A skipped step is added like any other, and then cleared like the end of an episode.
+    # A skipped step is added like any other, and cleared afterwards.
     gamma, one = rules.operands if in_numpy else (rules.gamma, 1)
-    sums = (returns + reward, discounted + reward * discount, discount * gamma, length + one)
+    weighted = reward * discount
+    weighted += discounted
+    sums = (returns + reward, weighted, discount * gamma, length + one)
     if extras is not None:
         sums += tuple(rules.extras.after(before.sums[4:], extras))  # type: ignore[assignment]
     close: Callable[..., Outcome] = _close_in_numpy if in_numpy else _close
     return close(before, rules, sums, terminated, truncated)
 
 
-def end(
-    running: Running,
-    rules: StepRules,
-    terminated: Array,
-    truncated: Array,
-    report: tuple[Array, Array] | None,
-) -> Outcome:
+def end(running: Running, rules: StepRules, given: Sequence[Array]) -> Outcome:
     """End the episodes that have steps where a flag is true, without taking a step.
 
-    Args:
-        running: Of the same type of array as the others.
-        rules: The options.
-        terminated: `[envs]`.
-        truncated: Likewise.
-        report: Returns and lengths that take the place of ours, where those lengths are positive.
+    `given` is terminated and truncated, and perhaps reported returns and lengths, each `[envs]`.
+    Those take the place of our sums where the length is positive.
     """
-    over = (terminated | truncated) & (running.length > 0)
+    terminated, truncated, *report = given
+    over = (terminated | truncated) & running.has_steps
     sums = writable(running.sums)
-    if report is not None:
+    if report:
         sums[:4] = quietly(_as_reported, sums[:4], rules.gamma, over & (report[1] > 0), *report)
     close: Callable[..., Outcome] = _close_in_numpy if isinstance(over, np.ndarray) else _close
     unskipped = running._replace(skipping=running.skipping & False)
@@ -129,7 +123,7 @@ def _close(
     counted, env = ended & ~missed, torch.arange(len(over), device=over.device)
     step = torch.full_like(env, clock)
     ends = [env, number, sums[0], sums[1], sums[3] * counted, terminated, step, *sums[4:]]
-    skipping = _next_skip(rules, skipping, ended, over)
+    skipping = {"next_step": ended, "never": over}.get(rules.autoreset, skipping)
     sums = afresh(sums, rules, over)
     return Running(sums, skipping, missed & ~ended, number + counted, seen, clock + 1), ends
 
@@ -142,31 +136,32 @@ def _close_in_numpy(
     truncated: np.ndarray,
 ) -> Outcome:
     """`_close`, which does only what this step needs. It writes to `sums`."""
-    _, skipping, missed, number, seen, clock = cast(_InNumpy, before)
+    own: _InNumpy = before  # type: ignore[assignment]
+    _, skipping, missed, number, seen, clock = own
     all_false, ends = bytes(len(number)), None  # comparing bytes costs a tenth of `any`
     skips = skipping.tobytes() != all_false
-    if not all_false == terminated.tobytes() == truncated.tobytes():
-        over = ended = terminated | truncated
+    flagged = not all_false == terminated.tobytes() == truncated.tobytes()
+    if not (flagged or skips):
+        return Running(sums, skipping, missed, number, seen, clock + 1), None
+    ended = terminated | truncated
+    if flagged:
         if skips:
-            over, ended = ended | skipping, ended > skipping
+            ended = ended > skipping
         counted = ended
         if missed.tobytes() != all_false:
             counted, missed = ended > missed, missed > ended
         env = counted.nonzero()[0]
         if len(env):
             ends = [env, number[env], sums[0][env], sums[1][env], sums[3][env], terminated[env]]
-            ends += [np.array([clock]).repeat(len(env)), *[block[env] for block in sums[4:]]]
+            ends.append(np.array(clock).repeat(len(env)))
+            if len(sums) > 4:
+                ends += [block[env] for block in sums[4:]]
             number = number.copy()
             number[env] = ends[1] + rules.operands[1]
-    elif skips:
-        over, ended = skipping, terminated.copy()
+    if rules.autoreset == "never":
+        skipping = skipping | ended
+    elif rules.autoreset == "next_step":  # an episode is cleared once, after its skipped step
+        sums, skipping = afresh(sums, rules, skipping) if skips else sums, ended
     else:
-        return Running(sums, skipping, missed, number, seen, clock + 1), None
-    skip = _next_skip(rules, skipping, ended, over)
-    return Running(afresh(sums, rules, over), skip, missed, number, seen, clock + 1), ends
-
-
-def _next_skip(rules: StepRules, skipping: Array, ended: Array, over: Array) -> Array:
-    if rules.autoreset == "next_step":
-        return ended
-    return over if rules.autoreset == "never" else skipping
+        sums = afresh(sums, rules, ended)
+    return Running(sums, skipping, missed, number, seen, clock + 1), ends

@@ -98,7 +98,7 @@ def _taken(how: str, so_far: Array, values: Array) -> Array:
 def _block(columns: Sequence[Array]) -> Array:
     if isinstance(columns[0], np.ndarray):
         return np.array(columns, np.float64).T
-    return torch.stack([column.double() for column in cast(Sequence[Tensor], columns)], 1)
+    return torch.stack([column.double() for column in cast("Sequence[Tensor]", columns)], 1)
 
 
 def _present(masks: Sequence[Array | None]) -> Array | None:

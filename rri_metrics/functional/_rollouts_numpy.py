@@ -6,7 +6,7 @@ from functools import lru_cache
 import numpy as np
 from jaxtyping import Bool, Float64, Shaped
 
-_PIECE = 2**16  # steps at a time, so that they and their temporaries stay in the cache
+_PIECE = 2**15  # steps at a time, so that they and their temporaries stay in the cache
 
 
 def summarize_in_numpy(

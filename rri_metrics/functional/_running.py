@@ -27,15 +27,15 @@ class Running(NamedTuple):
     # What starts afresh with each episode: the return, the discounted return, the discount of the
     # next reward, the length, and the blocks of the extras. The first three may have an agent axis.
     sums: Sequence[Array]
-    skipping: Array  # the next step belongs to no episode
+    skipping: Array  # the next step belongs to no episode, and the sums mean nothing
     missed: Array  # the episode began before we looked, so it will not count
     number: Array  # of the episodes that have counted
     seen: Array  # for each extra, whether any step has had a value
     clock: int  # the steps so far
 
     @property
-    def length(self) -> Array:
-        return self.sums[3]
+    def has_steps(self) -> Array:
+        return (self.sums[3] > 0) & ~self.skipping
 
     def mapped(self, change: Callable[[Array], Array]) -> "Running":
         skipping, missed, number, seen = map(change, self[1:5])
@@ -74,5 +74,5 @@ def afresh(sums: Sequence[Array], rules: StepRules, mask: Array) -> tuple[Array,
             array[at] = fresh  # type: ignore[assignment]
         return tuple(sums)
     masks = {1: mask, 2: mask[:, None]}
-    pairs = zip(cast(Sequence[Tensor], sums), rules.fresh, strict=True)
+    pairs = zip(cast("Sequence[Tensor]", sums), rules.fresh, strict=True)
     return tuple(x.masked_fill(masks[x.ndim], fresh.item()) for x, fresh in pairs)

@@ -225,14 +225,16 @@ class BaseMetrics(CarryingMetric[Tracked, Names]):
     @eager
     def _register(self, name: str, kind: str) -> None:
         nothing = self._batch(((name, *self._agents[:1]), kind), [np.empty(0, int)])
-        self._advance(lambda names: (names.plus([(name, kind)], known_is_fine=False), [nothing]))
+        self._advance(
+            lambda names, new: (names.plus(new, known_is_fine=False), [nothing]), [(name, kind)]
+        )
 
     def _add(self, entries: Sequence[Batch | Lane]) -> None:
         """Queue entries whose labels start with a key and a kind, and register their names."""
-        labels = cast(list[tuple[AgentKey, str]], [entry.label for entry in entries])
+        labels = cast("list[tuple[AgentKey, str]]", [entry.label for entry in entries])
         wanted = [(label[0][0], label[1]) for label in labels]
         # A number may be logged during a graph capture, where no stream may wait for another.
-        self._advance(lambda names: (names.plus(wanted), entries), reads_tensors=False)
+        self._advance(lambda names, new: (names.plus(new), entries), wanted, reads_tensors=False)
 
     def _names(self) -> Names:
         if self._shown is None and not self._is_synced:

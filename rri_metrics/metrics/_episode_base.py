@@ -6,7 +6,7 @@ They follow the steps: NumPy arrays on the CPU, and tensors on an accelerator or
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -50,17 +50,18 @@ class EpisodeBase(CarryingMetric[EpisodeState, Running]):
             return partial(on_device, device=device)
         return on_host if device == CPU else lambda x: on_device(x, device).detach()
 
-    def _follow(self, rule: Callable[..., Outcome], like: Array, *given: object) -> None:
-        """Commit `rule(running, rules, *given)`, on arrays of the type and place of `like`."""
-        rules = self._format.rules
-
-        def step(running: Running) -> tuple[Running, Sequence[Batch]]:
-            if type(like) is not np.ndarray or type(running.number) is not np.ndarray:
-                running = placed_like(running, like)
-            running, ends = rule(running, rules, *given)
-            return running, () if ends is None else [self._batch(None, ends)]
-
-        self._advance(step)
+    def _followed(
+        self, running: Running, call: tuple[Callable[..., Outcome], Sequence[object]]
+    ) -> tuple[Running, Sequence[Batch]]:
+        """A step for `_advance`: a rule of `functional._episodes`, on arrays that are placed."""
+        rule, arrays = call
+        in_numpy = type(arrays[0]) is np.ndarray
+        if not in_numpy or type(running.number) is not np.ndarray:
+            running = placed_like(running, cast(Array, arrays[0]))
+        running, ends = rule(running, self._format.rules, arrays)
+        if ends is None:
+            return running, ()
+        return running, [self._owned(ends, len(ends[0])) if in_numpy else self._batch(None, ends)]
 
     # The state
 

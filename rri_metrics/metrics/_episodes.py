@@ -99,10 +99,13 @@ class EpisodeMetrics(EpisodeBase):
         returns = [name + x for name in ("return", "discounted_return") for x in suffixes]
         self._keys = (*returns, "length", "truncation_rate", *own.extras)
 
-        per_env: tuple[str | None, ...] = self._groups or (None,) * own.envs
-        sizes = dict(Counter(per_env))
-        position = {label: index for index, label in enumerate(sizes)}
-        self._labels, self._group_of = tuple(sizes), np.array([position[x] for x in per_env])
+        sizes: dict[str | None, int] = {None: own.envs}
+        self._group_of = np.zeros(own.envs, np.int64)
+        if self._groups:
+            sizes = dict(Counter(self._groups))
+            position = {label: index for index, label in enumerate(sizes)}
+            self._group_of[:] = [position[label] for label in self._groups]
+        self._labels = tuple(sizes)
         labels = list(dict.fromkeys(self._groups or ()))
         self._check_names(labels)
         empty = EpisodeState(
@@ -139,7 +142,7 @@ class EpisodeMetrics(EpisodeBase):
         steps, in_numpy = self._format.checked(rewards, terminated, truncated, valid_mask, extras)
         if not in_numpy or self._home != CPU:
             steps = map_steps(self._placing(arrays_in(steps)), steps)
-        self._follow(advance, steps[0], steps)
+        self._advance(self._followed, (advance, steps))
 
     @writes
     def end_episodes(
@@ -171,8 +174,7 @@ class EpisodeMetrics(EpisodeBase):
             given += [own.per_env("returns", returns), own.per_env("lengths", lengths)]
             if "int" not in str(given[3].dtype):
                 raise ValueError(f"Expected `lengths` to be integers, got {given[3].dtype}.")
-        placed = list(map(self._placing(given), given))
-        self._follow(end, placed[0], placed[0], placed[1], tuple(placed[2:]) or None)
+        self._advance(self._followed, (end, list(map(self._placing(given), given))))
 
     @eager
     def restart(self, mask: TensorLike | None = None, *, mid_episode: bool = False) -> None:

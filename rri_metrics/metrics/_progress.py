@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.utils._pytree import tree_map
 
-from rri_metrics._inputs import as_tensor, wrong_shape
+from rri_metrics._inputs import as_tensor, python_scalar, wrong_shape
 from rri_metrics._state import Moments
 from rri_metrics._typing import Self
 
@@ -90,8 +90,8 @@ def _plain_rows(
     def plain(value: object) -> float | list[float]:
         if isinstance(value, _NUMBERS):
             return float(value)
-        if type(value) is Tensor and value.ndim == 0 and not value.is_complex():
-            return float(value.item())
+        if type(value) in (Tensor, np.ndarray) and isinstance(x := python_scalar(value), _NUMBERS):
+            return float(x)
         return _as_row(name, value, agents).cpu().double().tolist()
 
     own = list(values)  # a copy, since another thread may append

@@ -87,8 +87,7 @@ class SelectedRolloutMetrics(MomentsMetric):
             final_error: $d_H$, likewise.
             valid_mask: The shape of `rewards`; nonzero is valid.
         """
-        batch = check_rollouts(rewards, initial_error, final_error, valid_mask)
-        self._stage(*batch, single=batch[0].ndim == 1)
+        self._stage_checked(check_rollouts, rewards, initial_error, final_error, valid_mask, axes=2)
 
     def _samples(
         self, _: None, rewards: Tensor, initial: Tensor, final: Tensor, mask: Tensor | None

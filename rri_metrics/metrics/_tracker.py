@@ -138,6 +138,6 @@ class EpisodeTracker:
     def restart(self, mask: TensorLike | None = None, *, mid_episode: bool = False) -> None:
         """As `EpisodeMetrics.restart`. A dropped episode that had steps uses up its number."""
         running, where = self._running, on_host(self._format.env_mask(mask))
-        number = running.number + (where & (running.length > 0) & ~running.missed)
+        number = running.number + (where & running.has_steps & ~running.missed)
         restarted = restart(running, self._format.rules, where, mid_episode)
         self._running = restarted._replace(number=number)

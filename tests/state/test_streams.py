@@ -31,7 +31,7 @@ def after_a_batch_on_another_stream(monkeypatch):
 @pytest.mark.parametrize(
     "change",
     [
-        lambda store, work: store.advance(lambda local: (work(local), ())),
+        lambda store, work: store.advance(lambda local, _: (work(local), ()), None),
         lambda store, work: store.replace_local(work),
         lambda store, work: store.rewrite(work),
         lambda store, work: store.restart(lambda now: work((now.held, now.local))),
