@@ -69,8 +69,6 @@ def paths() -> Iterator[tuple[str, str, Job, AbstractContextManager[object]]]:
     yield "lanes", "`log` of floats", floats, patch.object(AgentMetrics, "_plain_log", None)
     as_tensors = patch.object(EpisodeMetrics, "_placing", lambda *_: torch.as_tensor)
     yield "NumPy episodes", "steps as tensors", episode_steps(200, torch.tensor), as_tensors
-    copied = patch.object(store.MetricStore, "owned", lambda own, ends, _: own.batch(None, ends))
-    yield "owned arrays", "episodes of 10 steps", episode_steps(10), copied
     unknown = patch.object(_steps, "_BOOL", None)
     yield "Gymnasium's steps", "episodes of 200 steps", episode_steps(200), unknown
 

@@ -63,10 +63,6 @@ class CarryingMetric(MergeableMetric[_A], Generic[_A, _L]):
         """A copy of arrays that share their first axis, as an entry for `_advance`."""
         return self._store.batch(label, arrays)
 
-    def _owned(self, arrays: Sequence[Array | None], rows: int) -> Batch:
-        """`_batch` without a label or a copy, on the terms of `MetricStore.owned`."""
-        return self._store.owned(arrays, rows)
-
     @property
     def _lanes(self) -> dict[Hashable, Lane]:
         return self._store.lanes

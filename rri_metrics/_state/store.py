@@ -75,7 +75,7 @@ class MetricStore:
         self.now, self.gradients = now, gradients
         self.lanes: dict[Hashable, Lane] = {}  # the newest under each key, which may be closed
         self._measure, self._merge = measure, merge
-        self._layouts: dict[Hashable, BatchLayout] = {}  # by what their callers know them by
+        self._layouts: dict[Hashable, BatchLayout] = {}  # by the look of checked arguments
         self._lock, self._streams = threading.RLock(), Streams()
         _STORES.add(self)
 
@@ -112,21 +112,10 @@ class MetricStore:
             return _copied(None, layout, given)
         arrays = check(*given)
         entry = self.entry(None, arrays, single=getattr(arrays[0], "ndim", axes) < axes)
-        if isinstance(entry, Batch) and all(map(operator.is_, arrays, given)):
-            self._remember(look, entry.layout)
+        as_given = all(map(operator.is_, arrays, given))
+        if isinstance(entry, Batch) and as_given and len(self._layouts) < _KNOWN_LAYOUTS:
+            self._layouts[look] = entry.layout
         return entry
-
-    def owned(self, arrays: Sequence[Array | None], rows: int) -> Batch:
-        """`batch` without the copy, for contiguous NumPy arrays that nobody else holds. All calls
-        give the same types and row shapes, and at least one row."""
-        layout = self._layouts.get(rows)
-        if layout is None:
-            self._remember(rows, layout := self._admitted(arrays, False))
-        return Batch(None, layout, arrays)
-
-    def _remember(self, key: Hashable, layout: BatchLayout) -> None:
-        if len(self._layouts) < _KNOWN_LAYOUTS:
-            self._layouts[key] = layout
 
     def _admitted(self, arrays: Sequence[Array | None], single: bool) -> BatchLayout:
         layout = layout_of(forms_of(arrays), single, self.gradients)

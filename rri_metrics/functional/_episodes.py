@@ -20,9 +20,9 @@ from rri_metrics.functional._running import Running, StepRules, afresh, writable
 Steps: TypeAlias = tuple[Array, Array, Array, Array | None, Extras | None]
 
 # The next running episodes, and None or columns with a row per episode, in the order of their ends:
-# the environment, number, return, discounted return, length, terminated, `Running.clock`, and the
-# blocks of the extras. Tensors have a row for every step of every environment, of length 0 unless
-# it is an end.
+# the environment, number, return, discounted return, length, terminated, the blocks of the extras
+# and, if the rules are `timed`, `Running.clock`. Tensors have a row for every step of every
+# environment, of length 0 unless it is an end.
 Outcome: TypeAlias = tuple[Running, list[Array] | None]
 _InNumpy: TypeAlias = tuple[object, np.ndarray, np.ndarray, np.ndarray, np.ndarray, int]
 
@@ -121,8 +121,9 @@ def _close(
     over = terminated | truncated | skipping
     ended = over ^ skipping
     counted, env = ended & ~missed, torch.arange(len(over), device=over.device)
-    step = torch.full_like(env, clock)
-    ends = [env, number, sums[0], sums[1], sums[3] * counted, terminated, step, *sums[4:]]
+    ends = [env, number, sums[0], sums[1], sums[3] * counted, terminated, *sums[4:]]
+    if rules.timed:
+        ends.append(torch.full_like(env, clock))
     skipping = {"next_step": ended, "never": over}.get(rules.autoreset, skipping)
     sums = afresh(sums, rules, over)
     return Running(sums, skipping, missed & ~ended, number + counted, seen, clock + 1), ends
@@ -153,9 +154,10 @@ def _close_in_numpy(
         env = counted.nonzero()[0]
         if len(env):
             ends = [env, number[env], sums[0][env], sums[1][env], sums[3][env], terminated[env]]
-            ends.append(np.array(clock).repeat(len(env)))
             if len(sums) > 4:
                 ends += [block[env] for block in sums[4:]]
+            if rules.timed:
+                ends.append(np.full(len(env), clock, np.int64))
             number = number.copy()
             number[env] = ends[1] + rules.operands[1]
     if rules.autoreset == "never":

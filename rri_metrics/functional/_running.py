@@ -11,9 +11,12 @@ from rri_metrics.functional._reductions import Reductions
 
 
 class StepRules:
-    """The options that turn steps into episodes."""
+    """The options that turn steps into episodes. With `timed`, an end also tells its step."""
 
-    def __init__(self, autoreset: str, gamma: float, reductions: Sequence[str]) -> None:
+    def __init__(
+        self, autoreset: str, gamma: float, reductions: Sequence[str], timed: bool
+    ) -> None:
+        self.timed = timed
         self.autoreset, self.gamma, self.extras = autoreset, gamma, Reductions(reductions)
         # As arrays, which NumPy takes faster than Python's numbers.
         self.operands = np.array(gamma), np.array(1, np.int64)

@@ -55,13 +55,10 @@ class EpisodeBase(CarryingMetric[EpisodeState, Running]):
     ) -> tuple[Running, Sequence[Batch]]:
         """A step for `_advance`: a rule of `functional._episodes`, on arrays that are placed."""
         rule, arrays = call
-        in_numpy = type(arrays[0]) is np.ndarray
-        if not in_numpy or type(running.number) is not np.ndarray:
+        if type(arrays[0]) is not np.ndarray or type(running.number) is not np.ndarray:
             running = placed_like(running, cast(Array, arrays[0]))
         running, ends = rule(running, self._format.rules, arrays)
-        if ends is None:
-            return running, ()
-        return running, [self._owned(ends, len(ends[0])) if in_numpy else self._batch(None, ends)]
+        return running, () if ends is None else [self._batch(None, ends)]
 
     # The state
 

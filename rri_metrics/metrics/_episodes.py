@@ -85,7 +85,8 @@ class EpisodeMetrics(EpisodeBase):
         groups: Iterable[str | int] | None = None,
         **metric_kwargs: Any,
     ) -> None:
-        self._format = own = StepFormat(num_envs, autoreset, gamma, agent_ids, extras)
+        window = _optional_count("window", window)
+        self._format = own = StepFormat(num_envs, autoreset, gamma, agent_ids, extras, bool(window))
         self._groups = None if groups is None else _group_labels(groups, own.envs)
         options = {
             "autoreset": own.rules.autoreset,
@@ -93,7 +94,7 @@ class EpisodeMetrics(EpisodeBase):
             "episodes_per_env": _optional_count("episodes_per_env", episodes_per_env),
             "agent_ids": own.agents,
             "extras": dict(own.extras) or None,
-            "window": (window := _optional_count("window", window)),
+            "window": window,
         }
         suffixes = [f"/{agent}" for agent in own.agents] if own.agents else [""]
         returns = [name + x for name in ("return", "discounted_return") for x in suffixes]
@@ -192,7 +193,8 @@ class EpisodeMetrics(EpisodeBase):
         self._change_local(lambda own: restart(placed_like(own, where), rules, where, mid_episode))
 
     def _measure(self, _: None, *columns: Tensor) -> EpisodeState:
-        env, number, returns, discounted, length, terminated, step, *blocks = columns
+        env, number, returns, discounted, length, terminated, *blocks = columns
+        step = blocks.pop() if self.window else None
         counted = length > 0
         if self.episodes_per_env is not None:
             counted = counted & (number < self.episodes_per_env)
@@ -203,7 +205,7 @@ class EpisodeMetrics(EpisodeBase):
         valid = torch.stack([counted if x is None else counted & cast(Tensor, x) for x in exists])
         group = on_device(self._group_of, env.device)[env]
         empty = self._empty
-        if self.window:
+        if step is not None:
             rows = replace(empty.recent, samples=samples.T, valid=valid.T, group=group, step=step)
             return replace(empty, recent=rows)
         return replace(

@@ -2,20 +2,21 @@
 
 import copy
 from collections.abc import Iterable, Mapping, Sequence
-from typing import NamedTuple, SupportsFloat, SupportsInt
+from typing import Any, NamedTuple, SupportsFloat, SupportsInt
 
 import numpy as np
 import torch
 from torch import Tensor
 from torch.utils._pytree import tree_map
 
-from rri_metrics._inputs import as_tensor, python_scalar, wrong_shape
+from rri_metrics._inputs import as_tensor, wrong_shape
 from rri_metrics._state import Moments
 from rri_metrics._typing import Self
 
 _TOTALS = ("agent/steps", "agent/steps_per_second")
 _MEANS = ("agent/score", "agent/fitness")
 _NUMBERS = (float, int, np.floating, np.integer, np.bool_)
+_ARRAYS = (Tensor, np.ndarray)
 
 
 class Progress(NamedTuple):
@@ -87,17 +88,15 @@ def own_copy(name: str, value: object, agents: Sequence[str]) -> object:
 def _plain_rows(
     name: str, values: Iterable[object], agents: Sequence[str]
 ) -> list[float | list[float]]:
-    def plain(value: object) -> float | list[float]:
-        if isinstance(value, _NUMBERS):
-            return float(value)
-        if type(value) in (Tensor, np.ndarray) and isinstance(x := python_scalar(value), _NUMBERS):
-            return float(x)
-        return _as_row(name, value, agents).cpu().double().tolist()
-
-    own = list(values)  # a copy, since another thread may append
+    own: list[Any] = list(values)  # a copy, since another thread may append
+    if not set(map(type, own)).isdisjoint(_ARRAYS):
+        own = [x.item() if type(x) in _ARRAYS and not x.ndim else x for x in own]
     if all(issubclass(kind, _NUMBERS) for kind in set(map(type, own))):
-        return list(map(float, own))  # type: ignore[arg-type]
-    return list(map(plain, own))
+        return list(map(float, own))
+    return [
+        float(x) if isinstance(x, _NUMBERS) else _as_row(name, x, agents).cpu().double().tolist()
+        for x in own
+    ]
 
 
 def _as_row(name: str, value: object, agents: Sequence[str]) -> Tensor:

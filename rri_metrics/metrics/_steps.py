@@ -39,6 +39,7 @@ class StepFormat:
         gamma: float,
         agent_ids: Iterable[str] | None,
         extras: Mapping[str, str] | None,
+        timed: bool = False,
     ) -> None:
         self.envs = whole_number("num_envs", num_envs)
         self.agents = None if agent_ids is None else tuple(distinct_names("agent_ids", agent_ids))
@@ -50,7 +51,7 @@ class StepFormat:
                 raise ValueError(f"Expected `extras` not named like {_TAKEN}, got {name!r}.")
         self._plain_shape = None if self.agents else (self.envs,)
         reductions = tuple(self.extras.values())
-        self.rules = StepRules(_mode(autoreset), non_negative("gamma", gamma), reductions)
+        self.rules = StepRules(_mode(autoreset), non_negative("gamma", gamma), reductions, timed)
 
     def start(self) -> Running:
         return start(self.envs, len(self.agents) if self.agents else None, self.rules)
@@ -91,7 +92,8 @@ class StepFormat:
         return (rewards, terminated, truncated, mask, self._extras(extras, shape)[0]), False
 
     def _extras(self, extras: object, shape: tuple[int, ...]) -> tuple[Extras | None, bool]:
-        given = extras if type(extras) is dict else dict(named_items("extras", _or_empty(extras)))
+        extras = {} if extras is None else extras
+        given = extras if type(extras) is dict else dict(named_items("extras", extras))
         if given.keys() != self.extras.keys():
             raise ValueError(f"Expected the `extras` {list(self.extras)}, got {list(given)}.")
         columns, masks, plain = [], [], True
@@ -139,10 +141,6 @@ def map_steps(change: Callable[[Array], Array], steps: Steps) -> Steps:
     extras = steps[4]
     extras = extras and Extras(list(map(change, extras.values)), changed(extras.masks))
     return cast(Steps, (*changed(steps[:4]), extras))
-
-
-def _or_empty(extras: object) -> object:
-    return {} if extras is None else extras
 
 
 def _flags(name: str, value: object) -> Array:

@@ -87,7 +87,7 @@ class EpisodeTracker:
         self._running = own._replace(number=own.number + on_host(first))
         self._agents = AgentIds(self._format.agents or ())
         returns, _, _, length, *blocks = own.sums
-        columns = length, length, returns, returns, length, own.skipping, length, *blocks
+        columns = length, length, returns, returns, length, own.skipping, *blocks
         self._nothing = self._episodes([x[:0] for x in columns], own.seen)
 
     @property
@@ -127,7 +127,7 @@ class EpisodeTracker:
     def _episodes(self, columns: Sequence[Array], seen: Array) -> Episodes:
         named = {}
         if self._format.extras:
-            results = quietly(self._format.rules.extras.results, columns[7:])
+            results = quietly(self._format.rules.extras.results, columns[6:])
             for name, had, (values, exists) in zip(self._format.extras, seen, results, strict=True):
                 exists = had if exists is None else exists
                 named[name] = torch.from_numpy(np.where(exists, values, np.nan))
