@@ -82,13 +82,20 @@ def protocol(shift: float) -> list[str]:
     prediction = Mesh(truth.vertices + np.array([shift, 0, 0]), truth.faces)
     found: dict[str, Any] = {}
     ours, theirs = best_times(
-        lambda: found.update(ours=list(nice_slam(prediction, truth).values())),
+        lambda: found.update(ours=list(nice_slam(prediction, truth, align=False).values())),
         lambda: found.update(theirs=usual_script(prediction, truth)),
         rounds=5,
     )
     np.testing.assert_allclose(found["ours"], found["theirs"], rtol=0.01)
-    job = f"`nice_slam` of a mesh that is {100 * shift:g} cm off"
+    job = f"`nice_slam` of a mesh that is {100 * shift:g} cm off, not aligned"
     return row(job, ours, "the usual script", theirs, "3x")
+
+
+def alignment() -> list[str]:
+    truth = Mesh(*mesh(FACES))
+    job = partial(nice_slam, Mesh(truth.vertices + np.array([0.06, 0, 0]), truth.faces), truth)
+    ours, without = best_times(job, partial(job, align=False), rounds=3)
+    return row("`nice_slam` of a mesh that is 6 cm off, aligned", ours, "not aligned", without)
 
 
 def render() -> list[str]:
@@ -124,7 +131,7 @@ def row(job: str, ours: float, peer: str, theirs: float, target: str = "") -> li
 
 def main() -> None:
     use_threads(1)
-    jobs = [threads, history, partial(protocol, 0.01), partial(protocol, 0.06), render]
+    jobs = [threads, history, partial(protocol, 0.01), partial(protocol, 0.06), alignment, render]
     jobs += [partial(per_face, FACES, 15_000), partial(per_face, 100, 150_000)]
     print_table(
         f"Geometry on {FACES:,} faces, with views of {POINTS:,} points",

@@ -32,7 +32,7 @@ def protocol(scale: int) -> Job:
     def job(truth: Mesh) -> object:
         vertices = scale**0.5 * truth.vertices
         moved = Mesh(vertices + np.array([0.01, 0, 0]), truth.faces)
-        return nice_slam(moved, Mesh(vertices, truth.faces), samples=scale * 200_000)
+        return nice_slam(moved, Mesh(vertices, truth.faces), samples=scale * 200_000, align=False)
 
     return job
 
@@ -53,7 +53,7 @@ JOBS: dict[str, Callable[[int], Job]] = {
     f"greedy rollout, candidates {SAME}": partial(rollout, SAME),
     f"greedy rollout, candidates {NEW}": partial(rollout, NEW),
     f"`history` of {VIEWS + 1} views, with voxels": history,
-    "`nice_slam`, 200,000 samples": protocol,
+    "`nice_slam`, 200,000 samples, not aligned": protocol,
     "`render`, 320 x 240": render,
     "`per_face`, three views": per_face,
 }

@@ -24,6 +24,7 @@ from tqdm import tqdm
 from rri_metrics import (
     CandidateRankingMetrics,
     CurveMetrics,
+    EvalSampler,
     PathMetrics,
     ScoreTable,
     SelectedRolloutMetrics,
@@ -31,6 +32,7 @@ from rri_metrics import (
 )
 from rri_metrics.compare import compare_policies, write_report
 from rri_metrics.functional import (
+    path_length,
     resample_curves,
     rollouts_from_errors,
     steps_to_reach,
@@ -39,7 +41,7 @@ from rri_metrics.functional import (
 from rri_metrics.geometry import Reconstruction
 
 POLICIES = ("random", "heuristic", "oracle")
-STARTS = (0, 1, 2)  # the first camera of each rollout
+ROLLOUTS = (0, 1, 2)  # each starts at the camera of its number
 SCORE = "endpoint_log_gain"
 VOXEL, NEAR = 0.02, 0.05  # metres: the map's resolution, and how close a point covers the surface
 METRES = torch.arange(31.0)  # the path lengths at which policies are compared
@@ -64,13 +66,16 @@ class Evaluation:
         self.coverage_per_view = CurveMetrics(MOST_VIEWS)
         self.coverage_per_metre = CurveMetrics(len(METRES) - 1)
 
-    def rollout(self, scene: Scene, start: int) -> tuple[Tensor, Tensor, Tensor]:
-        """The error, the coverage and the camera's position at each view."""
+    def rollout(self, scene: Scene, first: int) -> tuple[Tensor, Tensor, Tensor]:
+        """The error, the coverage and the camera's position at each view, padded."""
         reconstruction = Reconstruction(
-            scene.surface, scene.views[start], voxel_size=VOXEL, thresholds=[NEAR]
+            scene.surface, scene.views[first], voxel_size=VOXEL, thresholds=[NEAR]
         )
-        taken, unused = [start], torch.arange(CAMERAS) != start
+        taken, unused = [first], torch.arange(CAMERAS) != first
         for _ in range(scene.battery):
+            valid = unused & ~scene.blocked[taken[-1]]
+            if not valid.any():
+                break
             rri = reconstruction.score(scene.views).rri
             if self.policy == "random":
                 scores = torch.rand(CAMERAS, generator=scene.generator)
@@ -78,45 +83,47 @@ class Evaluation:
                 scores = torch.cdist(scene.positions, scene.positions[taken]).amin(dim=1)
             else:
                 scores = rri
-            choice = scores.where(unused, -torch.inf).argmax()
-            self.ranking.update(scores[None], rri[None], unused[None])
-            self.choices.update(choice[None], rri[None], unused[None])
+            choice = scores.where(valid, -torch.inf).argmax()
+            self.ranking.update(scores[None], rri[None], valid[None])
+            self.choices.update(choice[None], rri[None], valid[None])
             reconstruction.add(scene.views[choice])
             taken.append(int(choice))
             unused[choice] = False
         history = reconstruction.history()
-        return history["total"], history[f"coverage@{NEAR}"], scene.positions[taken]
+        errors, coverage = history["total"], history[f"coverage@{NEAR}"]
+        return padded(errors), padded(coverage), padded(scene.positions[taken])
 
     def run(self, scene: Scene) -> dict[str, Tensor]:
-        """Roll out from each start, and return the scores of each rollout."""
-        rollouts = [self.rollout(scene, start) for start in STARTS]
+        """The scores of each rollout in a scene."""
+        rollouts = [self.rollout(scene, first) for first in ROLLOUTS]
         errors, coverage, positions = map(torch.stack, zip(*rollouts, strict=True))
         metres = pad(positions.diff(dim=1).norm(dim=-1).cumsum(dim=1), (1, 0))
-        batch = rollouts_from_errors(padded(errors))
+        batch = rollouts_from_errors(errors)
         self.gains.update(*batch)
         self.paths.update(positions)
-        self.error_removed.update(padded(1 - errors / errors[:, :1]))
-        self.coverage_per_view.update(padded(coverage))
+        self.error_removed.update(1 - errors / errors[:, :1])
+        self.coverage_per_view.update(coverage)
         self.coverage_per_metre.update(resample_curves(metres, coverage, METRES))
         return summarize_rollouts(*batch)._asdict() | {
-            "coverage": coverage[:, -1],
-            "views_to_80_percent": steps_to_reach(padded(coverage), 0.8).steps,
-            "path_length": metres[:, -1],
+            "coverage": coverage.nan_to_num().amax(dim=1),  # It never falls.
+            "views_to_80_percent": steps_to_reach(coverage, 0.8).steps,
+            "path_length": path_length(positions),
         }
 
 
-def padded(curves: Float[Tensor, "rollouts views"]) -> Float[Tensor, "rollouts most"]:
-    """NaN once the battery is empty. The metrics then keep the last value."""
-    return pad(curves, (0, MOST_VIEWS + 1 - curves.shape[1]), value=torch.nan)
+def padded(curve: Float[Tensor, "views *point"]) -> Float[Tensor, "most *point"]:
+    """NaN once the rollout has ended. The metrics then keep the last value."""
+    missing = curve.new_full([MOST_VIEWS + 1 - len(curve), *curve.shape[1:]], torch.nan)
+    return torch.cat([curve, missing])
 
 
-def own_scenes(
-    args: argparse.Namespace, rank: int, ranks: int
-) -> Iterator[tuple[int | str, Scene]]:
+def own_scenes(args: argparse.Namespace) -> Iterator[tuple[int | str, Scene]]:
     """This rank's scenes with their names. Each is on one rank, so it counts once."""
     files = args.meshes and sorted(path for path in args.meshes.rglob("*") if path.is_file())
     sources = files if args.meshes else range(args.scenes)
-    for source in tqdm(sources[rank::ranks], unit="scene", leave=False, disable=rank > 0 or None):
+    sampler = EvalSampler(sources)
+    for index in tqdm(sampler, unit="scene", leave=False, disable=sampler.rank > 0 or None):
+        source = sources[index]
         if isinstance(source, int):
             yield source, make_scene(source)
             continue
@@ -126,12 +133,12 @@ def own_scenes(
             tqdm.write(f"Skipped {source.name}. {error}", file=sys.stderr)
 
 
-def evaluate(args: argparse.Namespace, rank: int, ranks: int) -> None:
+def evaluate(args: argparse.Namespace) -> None:
     evaluations = {policy: Evaluation(policy) for policy in POLICIES}
-    table = ScoreTable(keys=("policy", "scene", "start"))
-    for name, scene in own_scenes(args, rank, ranks):
+    table = ScoreTable(keys=("policy", "scene", "rollout"))
+    for name, scene in own_scenes(args):
         for policy, evaluation in evaluations.items():
-            table.update(evaluation.run(scene), policy=policy, scene=name, start=STARTS)
+            table.update(evaluation.run(scene), policy=policy, scene=name, rollout=ROLLOUTS)
 
     # These calls gather from all ranks, so every rank makes them.
     rows = table.to_frame()
@@ -141,10 +148,10 @@ def evaluate(args: argparse.Namespace, rank: int, ranks: int) -> None:
     moves = {name: own.choices.compute() | own.paths.compute() for name, own in evaluations.items()}
     judged = {"heuristic": evaluations["heuristic"].ranking.compute()}
     figures = draw(evaluations)
-    if rank > 0:
+    if dist.is_initialized() and dist.get_rank() > 0:
         return
 
-    show(f"{len(STARTS)} rollouts per policy in each of {rows.scene.nunique()} scenes", means)
+    show(f"{len(ROLLOUTS)} rollouts per policy in each of {rows.scene.nunique()} scenes", means)
     columns = ["regret", "rank", "percentile", "path_length", "longest_move"]
     show("The views taken, against the best on offer, and the metres flown", moves, columns)
     show("The heuristic's ranking of the views, against their true RRI", judged)
@@ -164,7 +171,7 @@ def evaluate(args: argparse.Namespace, rank: int, ranks: int) -> None:
         titles=TITLES,
         baseline="random",
         reference="oracle",
-        lower_is_better=["views_to_80_percent", "path_length"],
+        lower_is_better=["views_to_80_percent"],
         scale={"coverage": 100},
     )
     print(f"\nSaved {', '.join(figures)} and rollouts.csv in {args.out}. The report is {page}")
@@ -200,7 +207,7 @@ def main(argv: list[str] | None = None) -> None:
         "--meshes",
         type=Path,
         metavar="FOLDER",
-        help="use the PLY, OBJ, OFF, STL and GLB meshes in it, each scaled to a radius of 1 m",
+        help="use the PLY, OBJ, OFF, STL and glTF meshes in it, each scaled to a radius of 1 m",
     )
     parser.add_argument("--out", type=Path, default=Path("outputs/next_best_view"))
     args = parser.parse_args(argv)
@@ -211,10 +218,10 @@ def main(argv: list[str] | None = None) -> None:
     torch.set_num_threads(1)  # The tensors are small.
     if "RANK" in os.environ:  # set by torchrun
         dist.init_process_group("gloo")
-        evaluate(args, dist.get_rank(), dist.get_world_size())
+        evaluate(args)
         dist.destroy_process_group()
     else:
-        evaluate(args, rank=0, ranks=1)
+        evaluate(args)
 
 
 if __name__ == "__main__":

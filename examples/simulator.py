@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import torch
-from jaxtyping import Float
+from jaxtyping import Bool, Float
 from torch import Tensor
 from torch.nn.functional import normalize
 
@@ -16,6 +16,7 @@ CAMERAS = 16
 DISTANCE = 3.0  # metres from the centre of the scene, which is scaled to a radius of 1 m
 PIXELS = 32  # along each side of a depth image
 MOST_VIEWS = 6
+CLEARANCE = 0.2  # metres that a camera keeps from the surface as it flies
 DEPTH_NOISE = 0.003  # as a share of the depth
 
 CORNERS = torch.cartesian_prod(*[torch.tensor([-1.0, 1.0])] * 3)
@@ -31,6 +32,7 @@ class Scene(NamedTuple):
     surface: ReferenceSurface  # without the parts that no camera sees
     positions: Float[Tensor, "cameras 3"]
     views: Float[Tensor, "cameras pixels 3"]  # NaN where a ray hits nothing
+    blocked: Bool[Tensor, "cameras cameras"]  # whether the straight move between two is too close
     battery: int  # how many views can follow the first
     generator: torch.Generator  # for a policy's random choices
 
@@ -54,6 +56,8 @@ def load_scene(path: Path) -> Scene:
 
 def photograph(mesh: Mesh, generator: torch.Generator) -> Scene:
     """Files come in any unit, so each mesh is first scaled to one size."""
+    if not len(mesh.faces):
+        raise ValueError("The mesh has no faces.")
     corners = mesh.vertices[mesh.faces.unique()]
     centre = (corners.amin(dim=0) + corners.amax(dim=0)) / 2
     radius = (corners - centre).norm(dim=1).max()
@@ -67,4 +71,6 @@ def photograph(mesh: Mesh, generator: torch.Generator) -> Scene:
         noise = 1 + DEPTH_NOISE * torch.randn(PIXELS, PIXELS, generator=generator)
         views.append(camera.unproject(surface.render(camera) * noise))
     battery = int(torch.randint(MOST_VIEWS // 2, MOST_VIEWS + 1, (), generator=generator))
-    return Scene(surface.visible_from(cameras), positions, torch.stack(views), battery, generator)
+    blocked = surface.blocked(positions[:, None], positions, radius=CLEARANCE)
+    seen = surface.visible_from(cameras)
+    return Scene(seen, positions, torch.stack(views), blocked, battery, generator)

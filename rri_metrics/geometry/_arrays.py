@@ -42,12 +42,18 @@ def read_rows(name: str, value: object) -> tuple[PointArray, torch.device]:
     return to_numpy(rows), rows.device
 
 
-def of_shape(name: str, value: object, *shape: int) -> np.ndarray:
-    """A float64 copy of a vector or matrix."""
-    array = to_numpy(as_tensor(name, value))
-    if array.shape != shape:
-        raise wrong_shape(name, str(list(shape)), array)
-    return array.copy()
+def on_cpu(name: str, value: object) -> tuple[Float64[Tensor, "n 3"], torch.device]:
+    """As `read_rows`, but as a tensor that keeps its gradients."""
+    rows = rows_of_three(name, value)
+    return rows.cpu().double(), rows.device
+
+
+def of_shape(name: str, value: object, *shape: int) -> Float64[Tensor, "..."]:
+    """A float64 copy of a vector or matrix, which keeps its gradients."""
+    tensor = as_tensor(name, value)
+    if tensor.shape != shape:
+        raise wrong_shape(name, str(list(shape)), tensor)
+    return to_device(tensor, tensor.device).to(torch.float64, copy=True)
 
 
 def finite_rows(points: PointArray) -> np.ndarray:
@@ -80,6 +86,11 @@ def sample_count(name: str, value: object, *, minimum: int = 1) -> int:
 def to_numpy(tensor: Tensor) -> np.ndarray:
     """`tensor` in float64, which may share its memory."""
     return tensor.detach().cpu().double().numpy()
+
+
+def to_device(tensor: Tensor, device: torch.device) -> Tensor:
+    """`tensor` where float64 results for `device` go."""
+    return tensor.to(float64_device(device))
 
 
 def to_tensor(values: object, device: torch.device) -> Float64[Tensor, "..."]:

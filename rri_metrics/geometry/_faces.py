@@ -8,7 +8,7 @@ import math
 
 import numpy as np
 
-from rri_metrics.geometry._arrays import FloatArray, PointArray, Triangles
+from rri_metrics.geometry._arrays import FloatArray, IndexArray, PointArray, Triangles
 from rri_metrics.geometry._neighbours import without_repeats
 
 # Pairs of a triangle and a ball that are handled at once: few enough to stay in the cache.
@@ -32,12 +32,22 @@ class FaceSearch:
         self._axes = axes.transpose(2, 1, 0).copy()
         self._shapes = np.stack([flat[:, 0, 0], flat[:, 0, 1], flat[:, 1, 1]])
 
-    def distances(self, points: PointArray, known: FloatArray | float) -> FloatArray:
-        """The distance from each triangle to the nearest point, or `known` where that is less."""
-        nearest = np.full(len(self.triangles), known)
-        if not len(points):
-            return nearest
-        levels = _nested_balls(points[without_repeats(points)[0]])
+    def closer_points(
+        self, points: PointArray, known: FloatArray | float
+    ) -> tuple[IndexArray, PointArray, IndexArray]:
+        """Which triangles have a point closer than `known`, their spot nearest to it, and which."""
+        winners = self._nearest(points, known) if len(points) else np.full(len(self.triangles), -1)
+        faces = np.flatnonzero(winners >= 0)
+        found, axes = points[winners[faces]], self._axes.take(faces, axis=2)
+        local = _turned(axes, (found.T - self._origins.take(faces, axis=1))[:, None])
+        offsets = _from_triangle(local, *self._shapes.take(faces, axis=1))
+        return faces, found - _turned(axes.swapaxes(0, 1), offsets)[:, 0].T, winners[faces]
+
+    def _nearest(self, points: PointArray, known: FloatArray | float) -> IndexArray:
+        """The index of each triangle's nearest point, or -1 if none is closer than `known`."""
+        nearest, winners = np.full(len(self.triangles), known), np.full(len(self.triangles), -1)
+        distinct, _ = without_repeats(points)
+        levels = _nested_balls(np.vstack([points[distinct].T, distinct]))
         pending = [(0, np.arange(len(nearest)), np.zeros(len(nearest), dtype=np.int64))]
         while pending:
             level, faces, parents = pending.pop()
@@ -49,43 +59,49 @@ class FaceSearch:
             centres = _turned(axes, balls[:3] - self._origins.take(faces, axis=1)[:, None])
             offsets = _from_triangle(centres, *self._shapes.take(faces, axis=1))
             reached = np.sqrt(_dot(offsets, offsets))
-            np.minimum.at(nearest, faces, reached.min(axis=0))
+            least = reached.min(axis=0)
+            won = np.flatnonzero(least < nearest[faces])
+            np.minimum.at(nearest, faces[won], least[won])
+            won = won[least[won] == nearest[faces[won]]]  # A triangle may be in several pairs.
+            winners[faces[won]] = balls[3, reached[:, won].argmin(axis=0), won]
             if level + 1 < len(levels):
-                lead = _lead(offsets, reached, _turned(axes, balls[3:6]), *balls[6:])
+                lead = _lead(offsets, reached, _turned(axes, balls[4:7]), *balls[7:])
                 pair, child = np.nonzero((reached - lead < nearest[faces]).T)
                 if len(pair):
                     pending.append((level + 1, faces[pair], parents[pair] * len(reached) + child))
-        return nearest
+        return winners
 
 
-def _nested_balls(points: PointArray) -> list[np.ndarray]:
-    """Per level, an array [field, child, parent]. The last level's only fields are x, y and z.
+def _nested_balls(points: np.ndarray) -> list[np.ndarray]:
+    """Per level, an array [field, child, parent]. The last level holds the points.
 
-    A ball's fields are its centre, which is one of its points, the normal of the plane that fits
-    them, their largest distance from the centre, and the largest along the normal.
+    A point's fields, as given in [field, point], are x, y, z and its index. A ball has those of its
+    centre, which is one of its points. Then come the normal of the plane that fits them, their
+    largest distance from the centre, and the largest along the normal.
     """
-    halvings = max(0, math.ceil(math.log2(len(points) / LEAF)))
-    size = 2**halvings * math.ceil(len(points) / 2**halvings)
+    count = points.shape[1]
+    halvings = max(0, math.ceil(math.log2(count / LEAF)))
+    size = 2**halvings * math.ceil(count / 2**halvings)
     # A few points twice make all balls of a level equally full.
-    groups = points.T.take(np.arange(size) * len(points) // size, axis=1)[:, None]
+    groups = points.take(np.arange(size) * count // size, axis=1)[:, None]
     levels, parents = [], 1
     for left in range(halvings, -1, -1):
         if left % 2 == 0:  # four children to a ball
-            levels.append(_balls(groups).reshape(8, parents, -1))
+            levels.append(_balls(groups).reshape(9, parents, -1))
             parents = groups.shape[1]
         if left:
-            widest = groups[np.ptp(groups, axis=2).argmax(axis=0), np.arange(groups.shape[1])]
+            widest = groups[np.ptp(groups[:3], axis=2).argmax(axis=0), np.arange(groups.shape[1])]
             order = widest.argpartition(half := widest.shape[1] // 2, axis=1)
-            groups = np.take_along_axis(groups, order[None], axis=2).reshape(3, -1, half)
+            groups = np.take_along_axis(groups, order[None], axis=2).reshape(4, -1, half)
     return [level.transpose(0, 2, 1).copy() for level in (*levels, groups)]
 
 
 def _balls(groups: np.ndarray) -> np.ndarray:
-    """The fields [8, ball] of points [3, ball, member]."""
-    spread = groups - groups.mean(axis=2, keepdims=True)
+    """The fields [9, ball] of points [4, ball, member]."""
+    spread = groups[:3] - groups[:3].mean(axis=2, keepdims=True)
     centres = groups[:, np.arange(groups.shape[1]), _dot(spread, spread).argmin(axis=1)]
     normals = np.linalg.eigh(np.einsum("ibm,jbm->bij", spread, spread))[1][:, :, 0].T
-    arms = groups - centres[:, :, None]
+    arms = groups[:3] - centres[:3, :, None]
     radii = np.sqrt(_dot(arms, arms).max(axis=1))
     return np.vstack([centres, normals, radii, np.abs(_dot(arms, normals[..., None])).max(axis=1)])
 

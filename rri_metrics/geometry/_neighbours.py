@@ -55,24 +55,35 @@ def distances_between(a: PointArray, b: PointArray, bound: float) -> FloatArray:
     return PointSearch(a).distances_to(PointSearch(b), bound)
 
 
+def closer_points(
+    samples: PointArray, points: PointArray, known: FloatArray | float
+) -> tuple[IndexArray, FloatArray, IndexArray]:
+    """Which samples have a point closer than `known`, and the nearest one's distance and index."""
+    known = np.broadcast_to(known, len(samples))
+    distances, nearest = np.full(len(samples), math.inf), np.zeros(len(samples), dtype=np.int64)
+    if len(points):
+        search = PointSearch(points)
+        # A sample can only get closer if the points' bounding box is closer.
+        gap = samples - samples.clip(search.tree.mins, search.tree.maxes)
+        hopeful = np.flatnonzero(np.einsum("ij,ij->i", gap, gap) < known**2)
+        # A search without a bound is slow far from the points, and scipy takes one bound per call.
+        # So samples go in groups whose known distances are within a factor of two.
+        _, octaves = np.frexp(known[hopeful])
+        for octave in np.unique(octaves):
+            group = hopeful[octaves == octave]
+            own = samples.T.take(group, axis=1).T  # quicker than indexing, as they lie by columns
+            distances[group], nearest[group] = search.nearest(own, known[group].max())
+    closer = np.flatnonzero(distances < known)
+    return closer, distances[closer], nearest[closer]
+
+
 def nearest_distances(
     samples: PointArray, points: PointArray, known: FloatArray | float
 ) -> FloatArray:
     """The distance from each sample to the nearest point, or `known` where that is less."""
+    closer, distances, _ = closer_points(samples, points, known)
     nearest = np.full(len(samples), known)
-    if not len(points):
-        return nearest
-    tree = PointSearch(points).tree
-    # A sample can only get closer if the points' bounding box is closer.
-    gap = samples - samples.clip(tree.mins, tree.maxes)
-    hopeful = np.flatnonzero(np.einsum("ij,ij->i", gap, gap) < nearest**2)
-    # A search without a bound is slow far from the points, and scipy takes one bound per call.
-    # So samples go in groups whose known distances are within a factor of two.
-    _, octaves = np.frexp(nearest[hopeful])
-    for octave in np.unique(octaves):
-        group = hopeful[octaves == octave]
-        found, _ = tree.query(samples[group], distance_upper_bound=nearest[group].max())
-        nearest[group] = np.minimum(nearest[group], found)
+    nearest[closer] = distances
     return nearest
 
 

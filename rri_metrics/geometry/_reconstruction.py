@@ -1,6 +1,5 @@
 """A point cloud that grows view by view."""
 
-import hashlib
 import math
 from collections.abc import Iterable
 from itertools import islice
@@ -13,11 +12,11 @@ from torch import Tensor
 
 from rri_metrics._inputs import TensorLike, python_scalar
 from rri_metrics._options import non_negative
-from rri_metrics.functional import DEFAULT_RRI_EPSILON, endpoint_gain
-from rri_metrics.geometry._arrays import FloatArray, PointArray, positive, read_rows, to_tensor
+from rri_metrics.geometry._arrays import FloatArray, on_cpu, positive, to_device, to_numpy
 from rri_metrics.geometry._cloud import ReferenceCloud
-from rri_metrics.geometry._reference import Fit, Reference, shares
-from rri_metrics.geometry._results import FScore, SurfaceError
+from rri_metrics.geometry._fit import fingerprints, view_gain
+from rri_metrics.geometry._reference import MeasuredView, Reference, shares
+from rri_metrics.geometry._results import FScore, SurfaceError, ViewGain
 from rri_metrics.geometry._surface import ReferenceSurface
 from rri_metrics.geometry._voxels import Occupancy
 
@@ -42,15 +41,19 @@ class Reconstruction:
     $$\text{RRI} = \frac{\text{before} - \text{after}}{\text{before} + \epsilon}$$
 
     Every error equals `surface.error` of all the points together, but only new points are
-    measured: accuracy is a running sum, and completeness a running minimum. Results are float64
-    and carry no gradient. `copy.copy` gives a branch that shares the surface, for a look-ahead.
+    measured: accuracy is a running sum, and completeness a running minimum. A view that was added
+    before, point for point in any order, adds nothing and earns 0. So does any view once no error
+    is left.
+
+    Results are float64, and errors and gains carry gradients to the points of all views so far.
+    `copy.copy` gives a branch that shares the surface, for a look-ahead.
 
     Args:
         surface: The truth.
-        points: The first view, `[N, 3]`. Without a point, the error and every RRI are NaN.
-        eps: $\epsilon$ above.
+        points: The first view, `[N, 3]`. Without a point, the error is NaN.
+        eps: $\epsilon$ above. At 0, RRI does not depend on the unit.
         voxel_size: If given, every score is that of `voxel_downsample` of all the points so far.
-            A repeated view then has an RRI of exactly 0.
+            A view that is repeated with a little noise then earns nothing either.
         thresholds: `[T]` distances at which `history` gives precision, coverage and F-score.
     """
 
@@ -59,7 +62,7 @@ class Reconstruction:
         surface: ReferenceSurface | ReferenceCloud,
         points: TensorLike,
         *,
-        eps: float = DEFAULT_RRI_EPSILON,
+        eps: float = 0.0,
         voxel_size: float | None = None,
         thresholds: Iterable[float] = (),
     ) -> None:
@@ -76,80 +79,112 @@ class Reconstruction:
         size = None if voxel_size is None else positive("voxel_size", voxel_size)
         # `add` replaces the state below and never changes it in place, so that a copy is a branch.
         self._voxels = None if size is None else Occupancy(size)
-        (self._fit,) = surface._fits([np.empty((0, 3))], thresholds=self._thresholds)
+        self._fit, self._near = surface._blank(), np.zeros(len(named), dtype=np.int64)
         self._to_samples: FloatArray | float = math.inf
-        self._rows: tuple[tuple[float, ...], ...] = ()
-        # The candidates of the last `score`, by content. Their searches stopped at the distances
-        # known then; those only shrink, so the fits stay good for merging.
-        self._scored: dict[bytes, Fit] = {}
+        self._error = self._first_error = self._fit.error().total
+        self._rows: tuple[Tensor, ...] = ()
+        self._added: frozenset[int] = frozenset()  # the fingerprints of the views so far
+        # The candidates of the last `score`, by fingerprint. Their searches stopped at the
+        # distances known then; those only shrink, so the fits stay good for merging.
+        self._scored: dict[int, MeasuredView] = {}
         self.add(points)
 
     @property
     def errors(self) -> Float64[Tensor, " views"]:
         """The total error at the start and after each `add`, on the device of the last view."""
-        return to_tensor([total for _, _, total, *_ in self._rows], self._device)
+        return self.history()["total"]
 
     def history(self) -> dict[str, Float64[Tensor, " views"]]:
         """Each score at the start and after each `add`, on the device of the last view.
 
         The keys are `accuracy`, `completeness` and `total`, and for each threshold `t` also
-        `f"precision@{t}"`, `f"coverage@{t}"` and `f"fscore@{t}"`, such as `coverage@0.05`.
+        `f"precision@{t}"`, `f"coverage@{t}"` and `f"fscore@{t}"`, such as `coverage@0.05`. Those
+        are counts, without a gradient.
         """
-        columns = to_tensor(self._rows, self._device).T.contiguous()
-        return dict(zip(self._keys, columns, strict=True))
+        columns = to_device(torch.stack(self._rows, dim=1), self._device)
+        return {
+            key: columns[index] if key in SurfaceError._fields else columns[index].detach()
+            for index, key in enumerate(self._keys)
+        }
 
-    def add(self, points: TensorLike) -> None:
-        """Commit a view of `[N, 3]` points."""
-        world, device = read_rows("points", points)
+    def add(self, points: TensorLike) -> ViewGain:
+        """Commit a view of `[N, 3]` points.
+
+        Returns:
+            The `error` after it, its `rri`, and its `gain`: the drop as a share of the first error.
+                Both are 0 for the first view with points.
+        """
+        world, device = on_cpu("points", points)
         voxels = self._voxels
         if voxels is not None:
             world = voxels.newcomers(world)
-            voxels = voxels.including(world)
-        cloud = self._surface._local(world)
-        ((_, own),) = self._measure([cloud])
-        fit, to_samples = self._fit.merge(own), self._to_samples
-        row: tuple[float, ...] = self._surface._errors(fit)
+            voxels = voxels.including(to_numpy(world))
+        key, cloud = self._unless_repeated(world)
+        (view,) = self._measure([(key, cloud)])
+        fit, near, to_samples = self._fit.merge(view.fit), self._near + view.near, self._to_samples
+        error = fit.error()
+        row = torch.stack(error)
         if self._thresholds:
-            to_samples = self._surface._to_points_for_coverage(fit, cloud, to_samples)
-            row += tuple(shares(fit.near, fit.points, to_samples, self._thresholds).flat)
-        self._voxels, self._fit, self._to_samples = voxels, fit, to_samples
+            to_samples = self._surface._to_samples(fit, to_numpy(cloud), to_samples)
+            counted = shares(near, int(fit.points), to_samples, self._thresholds)
+            row = torch.cat([row, torch.from_numpy(counted.ravel())])
+        first = error.total if self._error.isnan() else self._first_error
+        earned = view_gain(self._error, error.total, first, self._eps)
+
+        self._voxels, self._fit, self._near, self._to_samples = voxels, fit, near, to_samples
+        self._error, self._first_error, self._added = error.total, first, self._added | {key}
         self._rows, self._device = (*self._rows, row), device
+        return ViewGain(*(to_device(own, device).clone() for own in earned))
 
     def score(self, candidates: Iterable[TensorLike]) -> CandidateScores:
-        """Try each of K views on its own, and add none. An empty view has an RRI of 0.
+        """Try each of K views on its own, and add none. An empty or repeated view has an RRI of 0.
+
+        While the reconstruction has no point, there is no RRI to rank views by, and all are NaN.
 
         The views are spread over `torch.get_num_threads()` threads. One that the previous call
-        had too is not measured again, unless some of its voxels have been filled since.
+        had too is not measured again, unless it needs gradients or some of its voxels have been
+        filled since. That takes 8 bytes for each view and sample, up to 128 MiB.
 
         Args:
             candidates: K clouds `[N, 3]` of any sizes. The results are `[K]`, on their device.
         """
         totals, device = [], self._device
-        scored: dict[bytes, Fit] = {}
+        scored: dict[int, MeasuredView] = {}
         threads, numbered = torch.get_num_threads(), enumerate(candidates)
         while True:
             clouds = []
             for index, points in islice(numbered, 4 * threads if threads > 1 else 1):
-                world, own_device = read_rows(f"candidates[{index}]", points)
+                world, own_device = on_cpu(f"candidates[{index}]", points)
                 device = own_device if isinstance(points, Tensor) else device
                 new = world if self._voxels is None else self._voxels.newcomers(world)
-                clouds.append(self._surface._local(new))
+                clouds.append(self._unless_repeated(new))
             if not clouds:
                 break
-            for key, fit in self._measure(clouds):
-                totals.append(self._surface._errors(self._fit.merge(fit))[-1])
-                if (len(scored) + 1) * fit.nearest.nbytes <= REMEMBERED_BYTES:
-                    scored[key] = fit
+            for (key, cloud), view in zip(clouds, self._measure(clouds), strict=True):
+                totals.append(self._fit.merge(view.fit).error().total)
+                has_room = (len(scored) + 1) * view.fit.nearest.nbytes <= REMEMBERED_BYTES
+                if has_room and not cloud.requires_grad:
+                    scored[key] = view
         self._scored = scored
-        before, after = self._surface._errors(self._fit)[-1], to_tensor(totals, device)
-        return CandidateScores(after, endpoint_gain(before, after, eps=self._eps))
+        after = torch.stack(totals) if totals else self._error.new_empty(0)
+        rri = view_gain(self._error, after, self._first_error, self._eps).rri
+        rri = rri.where(~self._error.isnan(), math.nan)
+        return CandidateScores(to_device(after, device), to_device(rri, device))
 
-    def _measure(self, clouds: list[PointArray]) -> list[tuple[bytes, Fit]]:
-        keys = [hashlib.sha256(cloud.tobytes()).digest() for cloud in clouds]
-        new = {key: own for key, own in zip(keys, clouds, strict=True) if key not in self._scored}
-        fits = self._surface._fits(list(new.values()), self._fit.nearest, self._thresholds)
-        found = dict(zip(new, fits, strict=True))
-        return [(key, found.get(key) or self._scored[key]) for key in keys]
+    def _unless_repeated(self, world: Tensor) -> tuple[int, Tensor]:
+        """The fingerprint of the points that count, and those; none, if they were added before."""
+        cloud = self._surface._local(world)
+        key = int(fingerprints(cloud))
+        return (0, cloud[:0]) if key in self._added else (key, cloud)
+
+    def _measure(self, clouds: list[tuple[int, Tensor]]) -> list[MeasuredView]:
+        # A remembered fit has no graph.
+        old = [None if cloud.requires_grad else self._scored.get(key) for key, cloud in clouds]
+        if not (new := [cloud for (_, cloud), view in zip(clouds, old, strict=True) if not view]):
+            return [view for view in old if view]
+        known = to_numpy(self._fit.known_distances(self._surface._squared))
+        measured = iter(self._surface._measure(new, known, self._thresholds))
+        return [view or next(measured) for view in old]
 
 
 def _named_thresholds(thresholds: object) -> dict[str, float]:

@@ -8,41 +8,45 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
+from jaxtyping import Float64
+from torch import Tensor
 
 from rri_metrics._inputs import TensorLike, as_tensor, wrong_shape
 from rri_metrics._options import non_negative
 from rri_metrics.geometry._arrays import (
     FloatArray,
+    IndexArray,
     PointArray,
     finite_rows,
     of_shape,
-    read_rows,
+    on_cpu,
+    to_device,
+    to_numpy,
     to_tensor,
 )
-from rri_metrics.geometry._neighbours import nearest_distances
+from rri_metrics.geometry._fit import Fit, errors_between
+from rri_metrics.geometry._neighbours import closer_points, nearest_distances
 from rri_metrics.geometry._results import Distances, FScore, SurfaceError, harmonic_mean
 
 
-class Fit(NamedTuple):
-    """All that must be kept of a cloud to know its scores after more points are added."""
+class Reached(NamedTuple):
+    """The parts of a truth that a cloud comes closer to than was known."""
 
-    points: int
-    accuracy_sum: float
-    near: np.ndarray  # how many points are within each threshold of the reference
-    nearest: FloatArray  # the distances to the cloud whose mean is the completeness
+    parts: IndexArray
+    spots: PointArray  # where on each part
+    points: IndexArray  # the nearest point of the cloud
 
-    def merge(self, other: "Fit") -> "Fit":
-        """The fit of both clouds together."""
-        return Fit(
-            self.points + other.points,
-            self.accuracy_sum + other.accuracy_sum,
-            self.near + other.near,
-            np.minimum(self.nearest, other.nearest),
-        )
+
+class MeasuredView(NamedTuple):
+    fit: Fit
+    near: np.ndarray  # how many points are within each threshold of the truth
 
 
 class Reference(ABC):
-    """A truth, with samples that stand for it. Private methods take points relative to `centre`."""
+    """A truth, with samples that stand for it. Private methods take points relative to `centre`.
+
+    Completeness is a mean over its parts, which are the samples unless a subclass has others.
+    """
 
     def __init__(self, samples: PointArray, centre: FloatArray, squared: bool) -> None:
         # By columns, NumPy compares points with a box several times as fast.
@@ -51,31 +55,33 @@ class Reference(ABC):
         self._low, self._high = np.full(3, -np.inf), np.full(3, np.inf)
 
     @abstractmethod
-    def _to_reference(self, cloud: PointArray) -> FloatArray:
-        """The distance from each point to the truth."""
+    def _closest(self, cloud: PointArray) -> tuple[FloatArray, PointArray]:
+        """The distance from each point to the truth, and the closest spot on it."""
 
-    def _to_points(self, cloud: PointArray, known: FloatArray | float) -> FloatArray:
-        """The distances that completeness averages, or `known` where that is less."""
-        return nearest_distances(self._samples, cloud, known)
+    @property
+    def _parts(self) -> int:
+        return len(self._samples)
 
-    def _to_points_for_coverage(
-        self, fit: Fit, cloud: PointArray, known: FloatArray | float
-    ) -> FloatArray:
-        """The distances from the samples, after `cloud` was merged into `fit`."""
-        return fit.nearest
+    def _reached(self, cloud: PointArray, known: FloatArray | float) -> Reached:
+        samples, _, points = closer_points(self._samples, cloud, known)
+        return Reached(samples, self._samples.T.take(samples, axis=1).T, points)
 
-    def _located(self, to_points: FloatArray) -> tuple[FloatArray, PointArray]:
-        """The result of `_to_points` as users get it, and the world points that it starts from."""
+    def _to_samples(self, fit: Fit, cloud: PointArray, known: FloatArray | float) -> FloatArray:
+        """The distances that coverage counts, after `cloud` was merged into `fit`."""
+        return to_numpy(fit.known_distances(self._squared))
+
+    def _located(self, to_points: Tensor) -> tuple[Tensor, PointArray]:
+        """A value for each part in the order that users get, and where in the world those are."""
         return to_points, self._samples + self._centre
 
     def error(self, points: TensorLike) -> SurfaceError:
-        """The accuracy, completeness and total error of `[N, 3]` points."""
-        world, device = read_rows("points", points)
-        (fit,) = self._fits([self._local(world)])
-        return SurfaceError(*(to_tensor(value, device) for value in self._errors(fit)))
+        """The accuracy, completeness and total error of `[N, 3]` points, with their gradients."""
+        world, device = on_cpu("points", points)
+        ((fit, _),) = self._measure([self._local(world)])
+        return SurfaceError(*(to_device(own, device) for own in fit.error()))
 
     def fscore(self, points: TensorLike, threshold: TensorLike) -> FScore:
-        """The precision, coverage and F-score of a cloud.
+        """The precision, coverage and F-score of a cloud. They are counts, without a gradient.
 
         Args:
             points: `[N, 3]` coordinates.
@@ -86,67 +92,85 @@ class Reference(ABC):
         if given.ndim > 1:
             raise wrong_shape("threshold", "[] or [T]", given)
         thresholds = [non_negative("threshold", value) for value in given.reshape(-1).tolist()]
-        world, device = read_rows("points", points)
-        cloud = self._local(world)
+        world, device = on_cpu("points", points)
+        cloud = to_numpy(self._local(world))
         # Beyond the thresholds, the distance does not matter.
         bound = 2 * max(thresholds, default=0) or math.inf
         to_points = nearest_distances(self._samples, cloud, bound)
-        near = _within(self._to_reference(cloud), thresholds)
+        near = _within(self._closest(cloud)[0], thresholds)
         scores = shares(near, len(cloud), to_points, thresholds)
         return FScore(*(to_tensor(own.reshape(given.shape), device) for own in scores.T))
 
     def distances(self, points: TensorLike) -> Distances:
         """The plain distances behind `error` of `[N, 3]` points, for a heat map or a percentile."""
-        world, device = read_rows("points", points)
-        cloud, to_reference = self._local(world), np.full(len(world), np.nan)
-        to_reference[self._counts(world)] = self._to_reference(cloud)
-        found = to_reference, *self._located(self._to_points(cloud, math.inf))
-        return Distances(*(to_tensor(values, device) for values in found))
+        world, device = on_cpu("points", points)
+        cloud, counts = self._local(world), torch.from_numpy(self._counts(to_numpy(world)))
+        _, spots = self._closest(to_numpy(cloud))
+        to_reference = torch.full_like(world[:, 0], math.nan)
+        to_reference[counts] = errors_between(cloud, torch.from_numpy(spots), squared=False)
+        reached = self._reached(to_numpy(cloud), math.inf)
+        to_points, samples = self._located(self._to_points(cloud, reached, squared=False))
+        found = to_reference, to_points, torch.from_numpy(np.ascontiguousarray(samples))
+        return Distances(*(to_device(own, device) for own in found))
 
     def _counts(self, world: PointArray) -> np.ndarray:
         """Which points are finite and in the box."""
+        if np.isinf([self._low, self._high]).all():
+            return finite_rows(world)
         return np.asarray(finite_rows(world) & inside(world, self._low, self._high))
 
-    def _local(self, world: PointArray) -> PointArray:
-        """The points that count, relative to the centre."""
-        world = np.asfortranarray(world)
-        return np.asarray((world - self._centre).compress(self._counts(world), axis=0))
+    def _local(self, world: Float64[Tensor, "given 3"]) -> Float64[Tensor, "points 3"]:
+        """A copy of the points that count, relative to the centre."""
+        if not (counts := self._counts(to_numpy(world))).all():
+            world = world.index_select(0, torch.from_numpy(np.flatnonzero(counts)))
+        return world - torch.from_numpy(self._centre)
 
     def _box(self, low: object, high: object) -> tuple[FloatArray, FloatArray]:
         """The corners of a crop, within those of earlier crops."""
-        lows, highs = of_shape("low", low, 3), of_shape("high", high, 3)
+        lows, highs = to_numpy(of_shape("low", low, 3)), to_numpy(of_shape("high", high, 3))
         if not (lows <= highs).all():
             raise ValueError(f"Expected `low` <= `high` on every axis, got {span(lows, highs)}.")
         return np.maximum(self._low, lows), np.minimum(self._high, highs)
 
-    def _fits(
+    def _blank(self) -> Fit:
+        """The fit of no points."""
+        nearest = torch.full([self._parts], math.inf, dtype=torch.float64, device="cpu")
+        return _fit(nearest[:0], nearest)
+
+    def _measure(
         self,
-        clouds: list[PointArray],
+        clouds: list[Tensor],
         known: FloatArray | float = math.inf,
         thresholds: Sequence[float] = (),
-    ) -> list[Fit]:
-        """The fit of each cloud. Each search toward it stops at its `known` distance."""
+    ) -> list[MeasuredView]:
+        """Each cloud against the truth. Each search toward it stops at its `known` distance."""
+        arrays = [to_numpy(cloud) for cloud in clouds]
         if len(clouds) <= 1:
-            found = [(self._to_reference(own), self._to_points(own, known)) for own in clouds]
+            found = [(*self._closest(own), self._reached(own, known)) for own in arrays]
         else:
             # libigl holds the GIL, but spreads one large query over threads of its own.
-            together = self._to_reference(np.concatenate(clouds))
-            apart = np.split(together, np.cumsum([len(cloud) for cloud in clouds[:-1]]))
+            ends = np.cumsum([len(own) for own in arrays[:-1]])
+            apart = [np.split(own, ends) for own in self._closest(np.concatenate(arrays))]
             with ThreadPoolExecutor(torch.get_num_threads()) as pool:
-                back = pool.map(self._to_points, clouds, [known] * len(clouds))
-                found = list(zip(apart, back, strict=True))
-        return [Fit(len(to), self._sum(to), _within(to, thresholds), fro) for to, fro in found]
+                back = pool.map(self._reached, arrays, [known] * len(arrays))
+                found = list(zip(*apart, back, strict=True))
+        views = []
+        for cloud, (distances, spots, reached) in zip(clouds, found, strict=True):
+            errors = errors_between(cloud, torch.from_numpy(spots), self._squared)
+            fit = _fit(errors, self._to_points(cloud, reached, self._squared))
+            views.append(MeasuredView(fit, _within(distances, thresholds)))
+        return views
 
-    def _errors(self, fit: Fit) -> tuple[float, float, float]:
-        """Accuracy, completeness and their total."""
-        if not fit.points:
-            return math.nan, math.nan, math.nan
-        accuracy = fit.accuracy_sum / fit.points
-        completeness = self._sum(fit.nearest) / len(fit.nearest)
-        return accuracy, completeness, accuracy + completeness
+    def _to_points(self, cloud: Tensor, reached: Reached, squared: bool) -> Tensor:
+        """The error from each part to its nearest point; infinite if it is not reached."""
+        parts, spots, points = map(torch.from_numpy, reached)
+        errors = errors_between(cloud.index_select(0, points), spots, squared)
+        return cloud.new_full([self._parts], math.inf).scatter_(0, parts, errors)
 
-    def _sum(self, distances: FloatArray) -> float:
-        return float(np.sum(distances**2 if self._squared else distances))
+
+def _fit(errors: Tensor, nearest: Tensor) -> Fit:
+    points, parts = torch.tensor([len(errors), len(nearest)], device="cpu")
+    return Fit(points, errors.sum(), nearest, parts)
 
 
 def shares(

@@ -2,12 +2,12 @@
 
 from typing import NamedTuple
 
-from jaxtyping import Float64
+from jaxtyping import Float, Float64
 from torch import Tensor
 
 
 class SurfaceError(NamedTuple):
-    """The error of a point cloud. All three are NaN if it has no point.
+    """The error of a point cloud, or of one for each scene. All three are NaN if it has no point.
 
     Attributes:
         accuracy: The mean distance from the points to the reference.
@@ -15,9 +15,35 @@ class SurfaceError(NamedTuple):
         total: Their sum. Against a `ReferenceCloud`, that is the Chamfer distance.
     """
 
-    accuracy: Float64[Tensor, ""]
-    completeness: Float64[Tensor, ""]
-    total: Float64[Tensor, ""]
+    accuracy: Float[Tensor, "*scenes"]
+    completeness: Float[Tensor, "*scenes"]
+    total: Float[Tensor, "*scenes"]
+
+
+class ViewGain(NamedTuple):
+    """What a view does to a reconstruction. Both shares are 0 for the first view with points.
+
+    Attributes:
+        error: The total error after the view; NaN while there is no point.
+        rri: The drop in the error, as a share of the error before the view.
+        gain: The drop as a share of the first error. A rollout's gains sum to its endpoint gain.
+    """
+
+    error: Float[Tensor, "*scenes"]
+    rri: Float[Tensor, "*scenes"]
+    gain: Float[Tensor, "*scenes"]
+
+
+class CoverageGain(NamedTuple):
+    """What a view does to each scene's voxels.
+
+    Attributes:
+        coverage: The share of the truth's cells that hold a point, after the view.
+        gain: How much the view has raised it.
+    """
+
+    coverage: Float[Tensor, " scenes"]
+    gain: Float[Tensor, " scenes"]
 
 
 class FScore(NamedTuple):

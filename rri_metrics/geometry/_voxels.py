@@ -2,7 +2,7 @@
 
 import numpy as np
 import torch
-from jaxtyping import Shaped
+from jaxtyping import Float64, Shaped
 from torch import Tensor
 
 from rri_metrics._inputs import TensorLike
@@ -33,14 +33,15 @@ class Occupancy:
         # Sorted. No cell has the last key, which keeps every search inside the array.
         self._keys = np.array([b"\xff" * 24])
 
-    def newcomers(self, points: PointArray) -> PointArray:
+    def newcomers(self, points: Float64[Tensor, "given 3"]) -> Float64[Tensor, "new 3"]:
         """Those of `points` that `voxel_downsample` would keep after all earlier ones."""
-        points = points.compress(finite_rows(points), axis=0)
-        cells = cells_of(points, self._size)
+        cloud = to_numpy(points)
+        finite = np.flatnonzero(finite_rows(cloud))
+        cells = cells_of(cloud.take(finite, axis=0), self._size)
         first = first_of_each(cells)
         keys = _as_bytes(cells.take(first, axis=0))
         is_new = self._keys[self._keys.searchsorted(keys)] != keys
-        return np.asarray(points.take(first[is_new], axis=0))
+        return points.index_select(0, torch.from_numpy(finite[first[is_new]]))
 
     def including(self, newcomers: PointArray) -> "Occupancy":
         """These cells and those of `newcomers`."""

@@ -3,12 +3,13 @@ import re
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 import trimesh
 from matplotlib import pyplot as plt
 from matplotlib.image import imread
 from scipy import stats
 
-from examples.simulator import MOST_VIEWS, make_scene
+from examples.simulator import CLEARANCE, MOST_VIEWS, make_scene
 from tests.support import ROOT, run_python, run_script
 
 SCENES = 3  # does not divide by two
@@ -121,7 +122,7 @@ def main(monkeypatch):
     monkeypatch.syspath_prepend(ROOT / "examples")
     from examples import next_best_view
 
-    monkeypatch.setattr(next_best_view, "STARTS", (0,))
+    monkeypatch.setattr(next_best_view, "ROLLOUTS", (0,))
     yield next_best_view.main
     plt.close("all")
 
@@ -133,15 +134,34 @@ def test_a_folder_of_meshes_in_any_unit_with_other_files(main, tmp_path, capsys)
         (meshes / name).mkdir(parents=True)
         trimesh.creation.box(extents).export(meshes / name / "box.stl")
     (meshes / "scan.xyz").write_text("1 2 3")
+    (meshes / "void.off").write_text("OFF\n0 0 0")
     (meshes / "LICENSE").write_text("MIT")
     main(["--meshes", str(meshes), "--out", str(tmp_path)])
-    assert re.findall(r"Skipped (\S+)\. ", capsys.readouterr().err) == ["LICENSE", "scan.xyz"]
+    assert re.findall(r"Skipped (\S+)\. ", capsys.readouterr().err) == [
+        "LICENSE",
+        "scan.xyz",
+        "void.off",
+    ]
     coverage = (
         pd.read_csv(tmp_path / "rollouts.csv").pivot(index="policy", columns="scene").coverage
     )
     assert list(coverage) == ["metres/box.stl", "millimetres/box.stl"]
     assert coverage.min(axis=None) > 0.5
     np.testing.assert_allclose(*coverage.to_numpy().T, atol=0.005)
+
+
+def test_policies_fly_only_where_there_is_room(main):
+    from examples.next_best_view import POLICIES, Evaluation
+
+    scene, shares = make_scene(0), torch.linspace(0, 1, 50)[:, None, None]
+    assert scene.blocked.any()
+    for policy in POLICIES:
+        *_, eyes = Evaluation(policy).rollout(scene, 0)
+        path = eyes[:-1] + shares * eyes.diff(dim=0)
+        gaps = scene.surface.distances(path.reshape(-1, 3)).to_reference
+        assert gaps[gaps.isfinite()].min() > CLEARANCE
+    walled_in = scene._replace(blocked=torch.ones_like(scene.blocked))
+    assert Evaluation("oracle").run(walled_in)["valid_steps"].tolist() == [0]
 
 
 def test_a_folder_without_a_mesh(main, tmp_path):

@@ -44,7 +44,9 @@ def test_the_descent_skips_no_nearest_point(seed, count, size, shape):
     expected = [TriangleSearch(triangle[None]).distances(points).min() for triangle in triangles]
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(_faces, "CHUNK", 50)
-        found = _faces.FaceSearch(triangles).distances(points, known)
+        faces, spots, nearest = _faces.FaceSearch(triangles).closer_points(points, known)
+    found = known.copy()
+    found[faces] = np.linalg.norm(points[nearest] - spots, axis=1)
     np.testing.assert_allclose(found, np.minimum(expected, known), rtol=0, atol=1e-10)
 
 

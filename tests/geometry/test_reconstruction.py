@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from rri_metrics.functional import rollouts_from_errors
 from rri_metrics.geometry import Reconstruction, ReferenceCloud, ReferenceSurface, voxel_downsample
 from tests.geometry.shapes import SQUARE, on_sphere, sphere, uneven_square
-from tests.support import raises, run_python
+from tests.support import raises, run_python, unchecked
 
 
 @pytest.fixture
@@ -28,12 +28,15 @@ def test_running_errors_equal_fresh_ones(squared, cropped, sizes):
     reconstruction = Reconstruction(surface, union)
     curve = [surface.error(union).total]
     for step, size in enumerate(sizes):
-        views = [1.1 * on_sphere(size, step), union, [[math.nan, 0, 0], [0, 1, 0]], on_sphere(9, 9)]
+        hole = [[math.nan, 0, 0], [0, 1, 0]]
+        views = [1.1 * on_sphere(size, step), np.vstack([union, union]), hole, on_sphere(9, 9)]
         fresh = torch.stack([surface.error(np.concatenate([union, v])).total for v in views])
         error, rri = reconstruction.score(views)
         torch.testing.assert_close(error, fresh, rtol=1e-12, atol=0)
-        torch.testing.assert_close(rri, (curve[-1] - fresh) / (curve[-1] + 1e-8))
-        reconstruction.add(views[0])
+        torch.testing.assert_close(rri, (curve[-1] - fresh) / curve[-1])
+        earned = reconstruction.add(views[0])
+        expected = [fresh[0], rri[0], (curve[-1] - fresh[0]) / curve[0]]
+        np.testing.assert_allclose(earned, expected, atol=1e-12)
         union = np.concatenate([union, views[0]])
         curve.append(fresh[0])
     torch.testing.assert_close(reconstruction.errors, torch.stack(curve), rtol=1e-12, atol=0)
@@ -58,7 +61,8 @@ def test_history_and_scores_equal_fresh_ones_of_the_thinned_union(kind, size):
 
     reconstruction = Reconstruction(reference, [], voxel_size=size, thresholds=[0.15, 1])
     for step in range(1, len(views)):
-        fresh = [reference.error(thinned(*views[:step], view)).total for view in views]
+        unions = [views[:step]] * step + [[*views[:step], view] for view in views[step:]]
+        fresh = [reference.error(thinned(*union)).total for union in unions]
         np.testing.assert_allclose(reconstruction.score(views).error, fresh, rtol=1e-12)
         copy.copy(reconstruction).add(on_sphere(99))
         reconstruction.add(views[step])
@@ -76,15 +80,47 @@ def test_history_and_scores_equal_fresh_ones_of_the_thinned_union(kind, size):
 
 
 @pytest.mark.parametrize("kind", REFERENCES)
-def test_with_voxels_a_repeated_view_gains_exactly_nothing(kind):
-    reference, noisy, clean = REFERENCES[kind](), 1.5 * on_sphere(50), on_sphere(50, 1) * [0, 1, 1]
-    gains = []
-    for size in (None, 0.05):
-        reconstruction = Reconstruction(reference, noisy, voxel_size=size)
-        reconstruction.add(clean)
-        gains.append(reconstruction.score([clean, clean + 0.0, noisy]).rri.tolist())
-    assert 0 not in gains[0]
-    assert gains[1] == [0, 0, 0]
+@pytest.mark.parametrize("size", [None, 0.05])
+def test_a_repeated_view_gains_exactly_nothing_but_gets_its_row(kind, size):
+    reference, noisy, clean = REFERENCES[kind](), 1.5 * on_sphere(50), on_sphere(50, 1)
+    reconstruction = Reconstruction(reference, noisy, voxel_size=size, thresholds=[0.2])
+    branch, error = copy.copy(reconstruction), reconstruction.add(clean).error
+    repeats = [clean, [*clean[::-1], [math.nan, 0, 0]], noisy]
+    assert reconstruction.score(repeats).rri.tolist() == [0, 0, 0]
+    assert reconstruction.add(clean) == (error, 0, 0)
+    assert all(curve[2] == curve[1] for curve in reconstruction.history().values())
+    assert branch.add(clean).rri > 0
+    assert (reconstruction.score([clean + 1e-9]).rri == 0) == (size is not None)
+
+
+def test_rri_has_no_unit_and_is_zero_where_no_error_is_left():
+    truth, first, second = on_sphere(99), on_sphere(5, 1), on_sphere(9, 2)
+    small, large = (
+        Reconstruction(ReferenceCloud(unit * truth), unit * first).add(unit * second)[1:]
+        for unit in (1e-5, 1e3)
+    )
+    np.testing.assert_allclose(small, large, rtol=1e-12)
+    done = Reconstruction(ReferenceCloud(truth), truth)
+    assert done.score([first, truth[:9]]).rri.tolist() == [0, 0]
+    assert done.add(first)[1:] == (0, 0)
+
+
+@pytest.mark.parametrize("kind", REFERENCES)
+@pytest.mark.parametrize("size", [None, 0.4])
+def test_gradients_equal_differences(kind, size):
+    reference = REFERENCES[kind]().crop([-0.5, -2, -2], [2, 2, 2])
+
+    def results(views):
+        reconstruction = Reconstruction(reference, views[0], voxel_size=size, thresholds=[0.5])
+        reconstruction.score(views.detach())  # What this remembers has no graph.
+        scores = *reconstruction.score(views), *reconstruction.add(views[1]), reconstruction.errors
+        there, back, _ = reference.distances(views[2])
+        return *scores, *reference.error(views[2]), there.nan_to_num(), back
+
+    views = torch.tensor(1.2 * on_sphere(18, 1)).reshape(3, 6, 3)
+    views[:, 0, 0] = math.nan
+    with unchecked():
+        assert torch.autograd.gradcheck(results, views.requires_grad_(), fast_mode=True)
 
 
 @pytest.mark.parametrize("kind", REFERENCES)
@@ -115,14 +151,14 @@ def test_bad_options(ball, options):
 
 
 def test_a_candidate_is_measured_once_unless_its_points_change(ball, monkeypatch):
-    measured, search = [], ball._to_reference
+    measured, search = [], ball._closest
     reconstruction, views = Reconstruction(ball, on_sphere(3)), [on_sphere(5, 1), on_sphere(6, 2)]
-    monkeypatch.setattr(ball, "_to_reference", lambda new: measured.append(len(new)) or search(new))
+    monkeypatch.setattr(ball, "_closest", lambda new: measured.append(len(new)) or search(new))
     reconstruction.score(views)
     reconstruction.add(views[0])
     views[1][0] = 2
     error = reconstruction.score(views).error[1].item()
-    assert measured == [5, 6, 6]
+    assert [count for count in measured if count] == [5, 6, 6]
     assert error == pytest.approx(ball.error(np.concatenate([on_sphere(3), *views])).total.item())
 
 
@@ -148,7 +184,7 @@ def test_an_empty_candidate_gains_exactly_nothing(ball):
 def test_an_empty_reconstruction_has_no_error_until_its_first_view(ball):
     reconstruction, view = Reconstruction(ball, []), on_sphere(10)
     error, rri = reconstruction.score([view])
-    reconstruction.add(view)
+    assert reconstruction.add(view)[1:] == (0, 0)
     assert rri.isnan().all()
     assert reconstruction.errors[0].isnan()
     assert reconstruction.errors[1] == error[0] == ball.error(view).total
@@ -161,7 +197,7 @@ def test_errors_feed_rollouts_from_errors(ball):
     reconstruction.add(views[1])
     rewards, *_ = rollouts_from_errors(reconstruction.errors[None], eps=0.5)
     assert rewards.item() == pytest.approx(rri[1].item())
-    assert not rri.requires_grad
+    assert rewards.requires_grad
 
 
 def test_a_copy_branches_and_a_refused_view_changes_nothing(ball):
@@ -181,6 +217,9 @@ def test_results_follow_the_device_of_the_points(ball, monkeypatch):
 
     class Elsewhere(torch.Tensor):
         device = torch.device("meta")
+
+        def cpu(self):
+            return self.as_subclass(torch.Tensor)
 
     view = torch.ones(2, 3).as_subclass(Elsewhere)
     reconstruction = Reconstruction(ball, view)

@@ -152,14 +152,15 @@ def test_crops_of_crops_intersect(ticks):
     assert floats(error)[:2] == pytest.approx([0, ((right - left) ** 2 + 1) / 3], abs=3e-3)
 
 
-def test_inputs_are_widened_copied_and_detached():
+def test_inputs_are_widened_and_the_mesh_is_a_constant_copy():
     vertices = torch.tensor(SQUARE[0], requires_grad=True)
     surface = ReferenceSurface(vertices, SQUARE[1].astype(np.uint32), samples=100)
     expected = surface.error([[0.5, 0.25, 1]])
     vertices.detach().zero_()
     error = surface.error(torch.tensor([[0.5, 0.25, 1]], dtype=torch.bfloat16, requires_grad=True))
     assert error == expected
-    assert not error.total.requires_grad
+    error.total.backward()
+    assert vertices.grad is None
     assert surface.crop([0, 0, 0], [1, 1, 1]).error([[0.5, 0.25, 1]]) == expected
 
 

@@ -77,6 +77,26 @@ def test_a_rendered_image_unprojects_onto_the_surface():
     assert surface.error(points).accuracy < 1e-28
 
 
+def test_a_simulators_pixel_centres_are_obeyed_everywhere():
+    surface, pose = ReferenceSurface(*sphere(50), samples=500), above(x=0, z=2).pose
+    opencv, simulator = (
+        Camera([[9, 0, at], [0, 9, at], [0, 0, 1]], pose, width=6, height=6, pixel_centre=centre)
+        for at, centre in ((2.5, 0), (3, 0.5))
+    )
+    np.testing.assert_allclose(surface.render(simulator), surface.render(opencv))
+    seen = [surface.visible_from([own]).distances([]).samples for own in (opencv, simulator)]
+    assert torch.equal(*seen)
+
+
+def test_rendered_points_move_with_their_camera():
+    eye = torch.tensor([0.5, 0.5, 1], requires_grad=True)
+    camera = Camera.look_at(eye, eye - torch.tensor([0, 0, 1]), width=2, height=2)
+    depth = ReferenceSurface(*SQUARE, samples=1).render(camera)
+    camera.unproject(depth).mean(0).sum().backward()
+    assert not depth.requires_grad
+    assert eye.grad.tolist() == pytest.approx([1, 1, 1])
+
+
 def test_a_sphere_shows_a_cap():
     whole = ReferenceSurface(*sphere(2000), samples=4000)
     top, bottom = (Camera.look_at([0, 0, z], [0, 0, 0], width=2, height=2) for z in (4, -4))
