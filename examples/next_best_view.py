@@ -32,10 +32,10 @@ from rri_metrics import (
 )
 from rri_metrics.compare import compare_policies, write_report
 from rri_metrics.functional import (
+    area_under_curve,
     path_length,
     resample_curves,
     rollouts_from_errors,
-    steps_to_reach,
     summarize_rollouts,
 )
 from rri_metrics.geometry import Reconstruction
@@ -48,7 +48,7 @@ METRES = torch.arange(31.0)  # the path lengths at which policies are compared
 TITLES = {
     SCORE: "log gain",
     "coverage": "coverage (%)",
-    "views_to_80_percent": "views to 80%",
+    "auc": "mean coverage over views (%)",
     "path_length": "path (m)",
 }
 
@@ -106,7 +106,7 @@ class Evaluation:
         self.coverage_per_metre.update(resample_curves(metres, coverage, METRES))
         return summarize_rollouts(*batch)._asdict() | {
             "coverage": coverage.nan_to_num().amax(dim=1),  # It never falls.
-            "views_to_80_percent": steps_to_reach(coverage, 0.8).steps,
+            "auc": area_under_curve(coverage),
             "path_length": path_length(positions),
         }
 
@@ -171,8 +171,7 @@ def evaluate(args: argparse.Namespace) -> None:
         titles=TITLES,
         baseline="random",
         reference="oracle",
-        lower_is_better=["views_to_80_percent"],
-        scale={"coverage": 100},
+        scale={"coverage": 100, "auc": 100},
     )
     print(f"\nSaved {', '.join(figures)} and rollouts.csv in {args.out}. The report is {page}")
 

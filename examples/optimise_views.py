@@ -47,7 +47,7 @@ def fly(surface: ReferenceSurface, directions: Float[Tensor, "moves 3"]) -> Flig
 def optimise(surface: ReferenceSurface) -> list[Flight]:
     """The flight before each step of the optimiser, and after the last."""
     directions = POOR.clone().requires_grad_()
-    optimiser = torch.optim.Adam([directions], lr=0.05, maximize=True)
+    optimiser = torch.optim.Adam([directions], lr=0.2, maximize=True)
     flights = []
     for _ in range(MOST_STEPS + 1):
         flight = fly(surface, directions)
@@ -62,19 +62,18 @@ def optimise(surface: ReferenceSurface) -> list[Flight]:
 
 def draw(surface: ReferenceSurface, flights: list[Flight], title: str) -> plt.Figure:
     figure = plt.figure(figsize=(11, 3.8), layout="constrained")
-    figure.suptitle(title, parse_math=False)
+    figure.suptitle(f"{title}, with an arrow along each view", parse_math=False)
     worst = surface.distances(flights[0].points).to_points.max()
     for column, (name, flight) in enumerate({"before": flights[0], "after": flights[-1]}.items()):
-        axes = figure.add_subplot(1, 3, column + 1, projection="3d")
+        axes = figure.add_subplot(1, 3, column + 1, projection="3d", proj_type="ortho")
         _, gaps, samples = surface.distances(flight.points)
         dots = axes.scatter(*samples.T, c=gaps, s=6, vmin=0, vmax=worst, depthshade=False)
-        axes.plot(*flight.eyes.T, "o-", color="tab:red", markersize=4)
-        for view, eye in enumerate(flight.eyes.tolist()):
-            axes.text(*eye, f" {view}")
-        axes.set(xlim=(-2, 2), ylim=(-2, 2), zlim=(-2, 2))
+        toward = -flight.eyes / DISTANCE
+        axes.quiver(*(-1.6 * toward).T, *toward.T, length=0.5, color="tab:red", zorder=9)
+        axes.set(xlim=(-1.3, 1.3), ylim=(-1.3, 1.3), zlim=(-1.3, 1.3))
         axes.set_title(f"{name}: return {flight.return_h:.2f}")
-        axes.set_box_aspect((1, 1, 1), zoom=1.3)
-        axes.view_init(elev=25, azim=60)  # from the side, to show both what is seen and what is not
+        axes.set_box_aspect((1, 1, 1), zoom=1.15)
+        axes.view_init(elev=25, azim=110)  # from behind and aside, where the first view sees little
         axes.set_axis_off()
     figure.colorbar(dots, ax=axes, label="metres to the nearest point", shrink=0.7)
     curve = figure.add_subplot(1, 3, 3, xlabel="optimiser steps", ylabel="return_h")

@@ -1,4 +1,9 @@
-"""Exact queries of triangles, with libigl."""
+"""Exact queries of triangles, with libigl.
+
+It both works in float64 and keeps its tree. Open3D 0.20 is float32, and 0.4 off at coordinates of
+4e6; point-cloud-utils 0.34 builds a tree on every call. None of the three is right on slivers, so
+those are first cut into right triangles.
+"""
 
 from types import ModuleType
 

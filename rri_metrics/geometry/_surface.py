@@ -55,6 +55,7 @@ class ReferenceSurface(Reference):
         completeness: `"area"` as above, or `"per_face"`: the unweighted mean over the faces of
             the exact distance from each to its nearest point, as in PyTorch3D's
             `point_mesh_face_distance` with `min_triangle_area=0`. Coverage is by area in both.
+            After `crop`, each piece with an area counts as a face.
 
     Raises:
         ValueError: If an index is out of range, a corner is not finite, or there is no area.

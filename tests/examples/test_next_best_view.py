@@ -86,7 +86,7 @@ def test_the_oracle_has_no_regret_and_random_views_are_closest(printed, rows):
     assert moves.path_length.idxmin() == "random"
     saved = rows.groupby("policy").path_length.mean()
     np.testing.assert_allclose(moves.path_length, saved[moves.index], atol=1e-4)
-    assert ((rows.coverage >= 0.8) == (rows.views_to_80_percent <= MOST_VIEWS)).all()
+    assert ((rows.coverage / 2 < rows.auc) & (rows.auc < rows.coverage)).all()
 
 
 def test_the_paired_table_agrees_with_scipy(printed, rows):
