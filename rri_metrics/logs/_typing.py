@@ -4,12 +4,11 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient
-    from pandas import DataFrame
     from torch.utils.tensorboard import SummaryWriter
     from wandb import Run as WandbRun
 
     from rri_metrics.logs._sinks.event_file import EventFile
 else:
-    DataFrame = EventFile = MlflowClient = SummaryWriter = WandbRun = object
+    EventFile = MlflowClient = SummaryWriter = WandbRun = object
 
-__all__ = ["DataFrame", "EventFile", "MlflowClient", "SummaryWriter", "WandbRun"]
+__all__ = ["EventFile", "MlflowClient", "SummaryWriter", "WandbRun"]

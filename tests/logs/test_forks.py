@@ -128,7 +128,9 @@ def fork_beside_a_writing_thread(rank, world, make, path):
     return statuses
 
 
-@pytest.mark.parametrize("make", [JsonlSink, RLRun, TensorBoardSink, summary_writer_sink])
+@pytest.mark.parametrize(
+    "make", [JsonlSink, RLRun, console_sink, TensorBoardSink, summary_writer_sink]
+)
 def test_a_child_forked_beside_a_writing_thread_writes_too(tmp_path, make):
     is_tensorboard = make in (TensorBoardSink, summary_writer_sink)
     if is_tensorboard:

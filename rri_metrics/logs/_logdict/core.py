@@ -10,11 +10,13 @@ from torch import Tensor
 from torch.utils import _pytree as pytree
 
 from rri_metrics._inputs import as_tensor, named_items, of_one_dtype
+from rri_metrics._typing import DataFrame
 from rri_metrics.logs._logdict.tidy import tidy_frame
 from rri_metrics.logs._logdict.trees import Tree, entries, entry_shape, map_leaves, named_leaves
-from rri_metrics.logs._typing import DataFrame
 
-Axes: TypeAlias = dict[str, dict[str, Tree]]  # tensors, unless a pytree function has mapped them
+StepAxes: TypeAlias = dict[
+    str, dict[str, Tree]
+]  # tensors, unless a pytree function has mapped them
 # For each key, one tree of its `values` and its steps by axis. No axis can be called `values`.
 Records: TypeAlias = dict[str, dict[str, Tree]]
 
@@ -36,7 +38,7 @@ class logdict(dict[str, Tree]):
         tensor([10, 20, 20])
     """
 
-    _axes: Axes
+    _axes: StepAxes
 
     def __init__(self, /, data: Mapping[str, Tree] = MappingProxyType({}), **steps: object) -> None:
         items = named_items("data", data)
@@ -209,7 +211,7 @@ class logdict(dict[str, Tree]):
         return assemble(select(self), {name: select(axis) for name, axis in self._axes.items()})
 
 
-def assemble(data: Mapping[str, Tree], axes: Axes) -> logdict:
+def assemble(data: Mapping[str, Tree], axes: StepAxes) -> logdict:
     """A logdict of parts that are not checked."""
     logs = logdict.__new__(logdict)
     dict.update(logs, data)
@@ -245,7 +247,7 @@ class Concatenation:
     def result(self) -> logdict:
         """A logdict that shares no memory with the records."""
         data = {}
-        axes: Axes = {}
+        axes: StepAxes = {}
         with torch.autocast("cpu", enabled=False):  # it refuses to join the other half type
             for key, records in self._records.items():
                 steps = map_leaves(_join, *records)

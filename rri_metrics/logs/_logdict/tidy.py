@@ -7,8 +7,8 @@ from torch import Tensor
 
 from rri_metrics._extras import needs_extra
 from rri_metrics._inputs import as_operand
+from rri_metrics._typing import DataFrame
 from rri_metrics.logs._logdict.trees import Tree, named_leaves
-from rri_metrics.logs._typing import DataFrame
 
 
 def tidy_frame(data: Mapping[str, Tree], axes: Mapping[str, Mapping[str, Tensor]]) -> DataFrame:

@@ -32,7 +32,7 @@ class Attribute(NamedTuple):
 
 @runtime_checkable
 class FinishedEpisodes(Protocol):
-    """What `EpisodeTracker.update` returns. It may also have `agent_ids` and `extras`."""
+    """What `EpisodeTracker.update` returns."""
 
     @property
     def env(self) -> Tensor: ...
@@ -42,6 +42,10 @@ class FinishedEpisodes(Protocol):
     def episode_return(self) -> Tensor: ...
     @property
     def length(self) -> Tensor: ...
+    @property
+    def extras(self) -> Mapping[str, Tensor]: ...
+    @property
+    def agent_ids(self) -> Sequence[str]: ...
 
 
 def text(argument: str, value: object) -> str:
@@ -153,11 +157,11 @@ def finished(
     if not envs:
         return [], [], 0, np.empty(0)
     columns = {"return": episodes.episode_return}
-    if agents := getattr(episodes, "agent_ids", None):
-        returns = zip(agents, episodes.episode_return.T, strict=True)
+    if episodes.agent_ids:
+        returns = zip(episodes.agent_ids, episodes.episode_return.T, strict=True)
         columns = {f"return/{agent}": own for agent, own in returns}
     columns["length"] = episodes.length
-    for name, extra in getattr(episodes, "extras", {}).items():
+    for name, extra in episodes.extras.items():
         if columns.setdefault(name, extra) is not extra:
             raise ValueError(f"Expected no extra named like the series `{name}`.")
     values = [floats(name, column) for name, column in columns.items()]

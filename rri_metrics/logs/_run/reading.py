@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from rri_metrics._extras import needs_extra
+from rri_metrics._typing import DataFrame
 from rri_metrics.logs._logdict.core import logdict
 from rri_metrics.logs._run import arguments
 from rri_metrics.logs._run.chunks import ALL_EPISODES
@@ -20,7 +21,6 @@ from rri_metrics.logs._run.series import (
     StoredSeries,
     counts_steps,
 )
-from rri_metrics.logs._typing import DataFrame
 
 
 class SeriesInfo(NamedTuple):

@@ -10,6 +10,7 @@ import numpy as np
 from torch import Tensor
 
 from rri_metrics._inputs import TensorLike
+from rri_metrics._typing import DataFrame
 from rri_metrics.logs._logdict.core import logdict
 from rri_metrics.logs._run import arguments, messages
 from rri_metrics.logs._run.arguments import Attribute, AttributeValue, FinishedEpisodes
@@ -28,7 +29,6 @@ from rri_metrics.logs._run.series import (
 )
 from rri_metrics.logs._run.store import RunStore
 from rri_metrics.logs._sinks.base import Arrays, Scalars, Settings, Sink, flatten
-from rri_metrics.logs._typing import DataFrame
 
 Env: TypeAlias = str | SupportsIndex
 Envs: TypeAlias = Env | Sequence[Env] | Tensor | np.ndarray
