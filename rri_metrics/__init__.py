@@ -10,10 +10,13 @@ if TYPE_CHECKING:
     from rri_metrics.functional import DEFAULT_RRI_EPSILON
     from rri_metrics.metrics._agent_base import BaseMetrics
     from rri_metrics.metrics._agents import AgentMetrics, MultiAgentMetrics
+    from rri_metrics.metrics._best_of_k import BestOfK
     from rri_metrics.metrics._collector import CollectorMetrics
     from rri_metrics.metrics._curves import Curve, CurveMetrics
     from rri_metrics.metrics._distribution import Distribution, Histogram
     from rri_metrics.metrics._episodes import EpisodeMetrics
+    from rri_metrics.metrics._grouped import Grouped
+    from rri_metrics.metrics._ordinal import OrdinalMetrics
     from rri_metrics.metrics._paths import PathMetrics
     from rri_metrics.metrics._ranking import CandidateRankingMetrics
     from rri_metrics.metrics._rollouts import SelectedRolloutMetrics
@@ -27,6 +30,7 @@ __all__ = [
     "DEFAULT_RRI_EPSILON",
     "AgentMetrics",
     "BaseMetrics",
+    "BestOfK",
     "CandidateRankingMetrics",
     "CollectorMetrics",
     "Curve",
@@ -36,8 +40,10 @@ __all__ = [
     "EpisodeTracker",
     "Episodes",
     "EvalSampler",
+    "Grouped",
     "Histogram",
     "MultiAgentMetrics",
+    "OrdinalMetrics",
     "PathMetrics",
     "SampleMetrics",
     "ScalarMetrics",
@@ -51,6 +57,7 @@ _HOMES = {
     "DEFAULT_RRI_EPSILON": "functional",
     "AgentMetrics": "metrics._agents",
     "BaseMetrics": "metrics._agent_base",
+    "BestOfK": "metrics._best_of_k",
     "CandidateRankingMetrics": "metrics._ranking",
     "CollectorMetrics": "metrics._collector",
     "Curve": "metrics._curves",
@@ -60,8 +67,10 @@ _HOMES = {
     "EpisodeTracker": "metrics._tracker",
     "Episodes": "metrics._tracker",
     "EvalSampler": "_sampler",
+    "Grouped": "metrics._grouped",
     "Histogram": "metrics._distribution",
     "MultiAgentMetrics": "metrics._agents",
+    "OrdinalMetrics": "metrics._ordinal",
     "PathMetrics": "metrics._paths",
     "SampleMetrics": "metrics._samples",
     "ScalarMetrics": "metrics._scalars",

@@ -2,7 +2,7 @@
 
 | file | keeps |
 | --- | --- |
-| `accumulator`, `moments`, `tables`, `counts`, `windows`, `recent`, `rows`, `bundles` | any split gives the same result |
+| `accumulator`, `moments`, `tables`, `counts`, `windows`, `recent`, `rows`, `groups`, `bundles` | any split gives the same result |
 | `store` | a call counts once or not at all, whatever interrupts it |
 | `batches`, `queue`, `lanes` | small batches are cheap, inputs are copied, and memory is bounded |
 | `views` | reading all ranks or one batch changes nothing |
@@ -22,6 +22,7 @@ from rri_metrics._state.carrying import CarryingMetric
 from rri_metrics._state.checkpoint import stored
 from rri_metrics._state.config import different
 from rri_metrics._state.counts import Counts
+from rri_metrics._state.groups import GroupedState
 from rri_metrics._state.lanes import Lane, with_lanes
 from rri_metrics._state.means import MomentsMetric, RowSamples
 from rri_metrics._state.metric import MergeableMetric
@@ -43,6 +44,7 @@ __all__ = [
     "Content",
     "Counts",
     "EpisodeState",
+    "GroupedState",
     "Lane",
     "MergeableMetric",
     "MomentColumns",

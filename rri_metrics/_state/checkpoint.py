@@ -22,6 +22,7 @@ from torch import Tensor
 from rri_metrics._state.accumulator import Accumulator
 from rri_metrics._state.bundles import Collected, EpisodeState, Sketch, Tracked
 from rri_metrics._state.counts import Counts
+from rri_metrics._state.groups import GroupedState
 from rri_metrics._state.moments import Moments
 from rri_metrics._state.packing import Content, as_bytes, as_tuples, pack, unpack
 from rri_metrics._state.recent import Recent
@@ -42,6 +43,7 @@ _STORED_NAMES: dict[type, tuple[str, ...]] = {
     Tracked: ("scalars", "windows", "progress"),
     Collected: ("sampling", "episodes", "windows"),
     EpisodeState: ("totals", "recent", "had"),
+    GroupedState: ("overall", "groups", "waiting"),
     Sketch: ("moments", "counts"),
 }
 _A = TypeVar("_A", bound=Accumulator)

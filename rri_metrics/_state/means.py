@@ -84,6 +84,10 @@ class MomentsMetric(MergeableMetric[Moments]):
         batches = joined(recorder.batches, self._home)
         return [own for label, batch in batches for own in self._samples(label, *batch)]
 
+    def _computed_from(self, state: Moments) -> object:
+        """For a wrapper: what `compute`, also a subclass's, gives for `state`."""
+        return view_of(self, _shown=state).compute()
+
 
 class _Recorder(MetricStore):
     """Stands in for a metric's store during one `update`, and only notes the batches."""

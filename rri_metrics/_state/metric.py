@@ -104,6 +104,11 @@ class MergeableMetric(Adapter, Generic[_A]):
         store = self._store
         store.add(*[store.entry(label, arrays) for label, arrays in batches])
 
+    def _condensed(self, condense: Callable[[_A], _A]) -> _A:
+        """Replace this rank's state by a smaller form of the same data, and return that."""
+        self._store.rewrite(lambda now: now._replace(held=condense(cast(_A, now.held))))
+        return condense(cast(_A, self._store.read().held))  # another thread may have added more
+
     def _admit(self, *devices: torch.device) -> None:
         """Call this before a formula reads inputs on these devices within `update`."""
         self._store.admit(devices)

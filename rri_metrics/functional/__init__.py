@@ -6,6 +6,7 @@ from rri_metrics.functional._curves import (
     resample_curves,
     steps_to_reach,
 )
+from rri_metrics.functional._ordinal import OrdinalBins
 from rri_metrics.functional._paths import path_length
 from rri_metrics.functional._rollouts import (
     DEFAULT_RRI_EPSILON,
@@ -20,6 +21,7 @@ from rri_metrics.functional._rollouts import (
 
 __all__ = [
     "DEFAULT_RRI_EPSILON",
+    "OrdinalBins",
     "RolloutSummary",
     "Rollouts",
     "StepsToReach",

@@ -1,9 +1,10 @@
 """The labels of a `ScoreTable`, and its rows in their order."""
 
 import math
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from itertools import chain
-from typing import NamedTuple
+from itertools import chain, count
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -101,7 +102,7 @@ def _distinct_labels(
     keys: Sequence[str], blocks: Sequence[Block]
 ) -> tuple[dict[str, np.ndarray], Tensor]:
     """The sorted distinct combinations of labels, and the position of each row among them."""
-    columns = [_coded(block.labels[i] for block in blocks) for i in range(len(keys))]
+    columns = [coded_labels(block.labels[i] for block in blocks) for i in range(len(keys))]
     row = np.zeros_like(columns[0][1])
     for names, codes in columns:
         _, first, row = np.unique(row * len(names) + codes, True, True)
@@ -109,15 +110,20 @@ def _distinct_labels(
     return dict(zip(keys, distinct, strict=True)), torch.from_numpy(row)
 
 
-def _coded(pieces: Iterable[RowLabels]) -> tuple[np.ndarray, np.ndarray]:
+def coded_labels(pieces: Iterable[RowLabels]) -> tuple[np.ndarray, np.ndarray]:
     """The distinct labels of a column, numbers before strings, and each row's index among them."""
-    labels = list(chain(*(x.tolist() if isinstance(x, Tensor) else x for x in pieces)))
-    distinct = set(labels)
-    texts = {label for label in distinct if isinstance(label, str)}
-    ordered = sorted(distinct - texts) + sorted(texts)
-    code = dict(zip(ordered, range(len(ordered)), strict=True))
-    codes = np.fromiter(map(code.__getitem__, labels), np.int64, len(labels))
-    return np.fromiter(ordered, object, len(ordered)), codes
+    pieces = list(pieces)
+    tensors = [x for x in pieces if isinstance(x, Tensor) and x.dtype is torch.int64]
+    if tensors and len(tensors) == len(pieces):  # several times as fast as by way of Python
+        numbers, index = torch.unique(torch.cat(tensors), return_inverse=True)
+        return numbers.cpu().numpy().astype(object), index.cpu().numpy()
+    labels = chain(*(x.tolist() if isinstance(x, Tensor) else x for x in pieces))
+    arrival: defaultdict[Any, int] = defaultdict(count().__next__)
+    codes = np.fromiter(map(arrival.__getitem__, labels), np.int64)
+    texts = sorted(label for label in arrival if isinstance(label, str))
+    ordered = sorted(label for label in arrival if not isinstance(label, str)) + texts
+    place = np.fromiter(map(arrival.__getitem__, ordered), np.int64).argsort()
+    return np.fromiter(ordered, object, len(ordered)), place[codes]
 
 
 def _merged(values: Tensor, row: Tensor, rows: int) -> tuple[Tensor, Tensor]:

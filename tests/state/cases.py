@@ -12,7 +12,8 @@ import torch
 from torch.utils._pytree import tree_map_only
 
 import rri_metrics as rm
-from tests import oracles
+from rri_metrics.functional import OrdinalBins
+from tests import oracles, oracles_of_groups
 from tests.state import new_metric
 
 
@@ -194,6 +195,21 @@ def expect_table(batches):
     return expect_named(distinct.values())
 
 
+def draw_groups(rng, rows):
+    """Each form of label, and not the same groups in every batch."""
+    numbers = rng.integers(3, size=rows)
+    return [numbers, [f"task {x}" for x in numbers], "task 0", numbers + 1][rng.integers(4)]
+
+
+def make_grouped(gamma, cls=rm.Grouped, **metric_kwargs):
+    return cls(rm.SelectedRolloutMetrics(gamma), **metric_kwargs)
+
+
+def make_ordinal(edges, means, cls=rm.OrdinalMetrics, **metric_kwargs):
+    return cls(OrdinalBins(edges, means), **metric_kwargs)
+
+
+BINS = {"edges": (0.5, 1.0, 2.0), "means": (0.0, 0.75, 1.5, 2.5)}
 ONES = torch.ones(2, 3)
 CASES = {
     rm.SelectedRolloutMetrics: Case(
@@ -296,6 +312,36 @@ CASES = {
         oracles.path_means,
         bad=(ONES.T,),
         gradient_of="path_length",
+    ),
+    rm.Grouped: Case(
+        partial(make_grouped, gamma=0.9),
+        lambda rng, rows: (*draw_rollouts(rng, rows), draw_groups(rng, rows)),
+        partial(oracles_of_groups.grouped, partial(oracles.rollout_means, gamma=0.9)),
+        bad=(ONES, torch.ones(2), torch.ones(2), ["a", "b", "c"]),
+        other={"gamma": 0.5},
+        gradient_of="mean_over_groups/return_h",
+        labels=("groups",),
+    ),
+    rm.BestOfK: Case(
+        partial(rm.BestOfK, k=(1, 2)),
+        lambda rng, rows: (
+            floats(rng, rows, 3).round(),
+            draw_groups(rng, rows),
+            flags(rng, rows, 3, share=0.9),
+        ),
+        partial(oracles_of_groups.best_of_k, k=(1, 2)),
+        bad=(ONES, [0, 1, 2]),
+        other={"k": (1, 3)},
+        gradient_of="best_of_2",
+        grows=True,
+    ),
+    rm.OrdinalMetrics: Case(
+        partial(make_ordinal, **BINS),
+        lambda rng, rows: (floats(rng, rows, 2, 3), gappy(rng, rows, 2), flags(rng, rows, 2)),
+        partial(oracles_of_groups.ordinal_means, **BINS),
+        bad=(ONES, ONES),
+        other={"edges": (0.5, 1.0, 3.0)},
+        gradient_of="gain_error",
     ),
     # With a window that never fills. The rule of a full one has tests of its own.
     "EpisodeMetrics-window": Case(

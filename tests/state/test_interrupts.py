@@ -252,7 +252,10 @@ def test_a_subclass_may_reset_and_assign_in_compute(case):
             return result
 
     make = case.make
-    metric = PerEpoch(*getattr(make, "args", ()), **getattr(make, "keywords", {}))
+    if isinstance(getattr(make, "func", make), type):
+        metric = PerEpoch(*getattr(make, "args", ()), **getattr(make, "keywords", {}))
+    else:  # a function that builds the arguments
+        metric = make(cls=PerEpoch)
     for batch in (case.batch(0), case.batch(1)):
         case.call(metric.update, batch)
         case.check(metric.compute(), [batch])

@@ -32,10 +32,10 @@ def path(name, version):
 def views(metric):
     """All that a user can read from the metric."""
     seen = {"compute": metric.compute(), "describe": metric.describe()}
-    for name in ("histograms", "histogram", "curve"):
+    for name in ("histograms", "histogram", "curve", "confusion"):
         if hasattr(metric, name):
             view = getattr(metric, name)()
-            seen[name] = view if isinstance(view, dict) else list(view)
+            seen[name] = view if isinstance(view, dict | torch.Tensor) else list(view)
     return seen
 
 
