@@ -98,7 +98,7 @@ def test_wide(ask):
     assert means(ask("compare a.csv --score r --wide", "scene,seed,x,y a,0,1,4 b,0,3,6")) == [2, 5]
     command = "curves a.csv --score r --wide {policy}/{seed:d} --statistic mean --resamples 9"
     curves = ask(command, "Step,x/0,x/1,x/min 1,1,3,0 2,,5,0 3,2,8,0")["curves"]
-    assert [row["value"] for row in curves] == [2, 3, 5]
+    assert [row["value"] for row in curves] == [2, 5]  # One run lacks step 2.
 
 
 def test_table_gives_the_result_of_the_function(rows, run, ask):
