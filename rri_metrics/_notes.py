@@ -44,7 +44,7 @@ def as_argument(option: Option) -> str:
 def as_flag(option: Option) -> str:
     """`--failed drop`, `--policy policy lr`, `--no-step` or `--step`."""
     name = option.name.replace("_", "-")
-    if option.value is None:
+    if option.value is None or option.value is False:
         return f"--no-{name}"
     if option.value is ... or option.value is True:
         return f"--{name}"

@@ -39,7 +39,8 @@ def aggregate_scores(
     - `iqm` is the weighted mean of the runs, without those that lie wholly in the lowest or the
       highest quarter of the weight. Of equal scores, the lighter run counts as the lower. With
       equally many runs per task, it is `scipy.stats.trim_mean(x, 0.25)`.
-    - `optimality_gap` is the weighted mean of $\max(1 - x, 0)$.
+    - `optimality_gap` is the weighted mean of $\max(1 - x, 0)$. A score that is better when
+      lower, or has a `scale`, gets none.
 
     Runs are resampled within each task, so an interval says what new runs on these same tasks
     might give.
@@ -133,6 +134,7 @@ def aggregates(
     """`names` are those of the statistics."""
     _resampled.check_shared(scores, how)
     study, score = scores.study, scores.score
+    names = [name for name in names if name != "optimality_gap" or score.has_gap]
     prepare = partial(statistics.aggregates, names=names)
     limits = np.transpose([bounds_of(name, score) for name in names])
     found = {

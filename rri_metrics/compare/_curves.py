@@ -91,6 +91,8 @@ def bands(found: Panels, statistic: str, how: Resampling) -> Finding:
     one_of("statistic", statistic, AGGREGATES)
     first = next(iter(found.values())).compared
     study, score = first.study, first.score
+    if statistic == "optimality_gap" and not score.has_gap:
+        raise ValueError("The optimality gap needs an unscaled score that is better when higher.")
     rows: dict[int, list[tuple[object, ...]]] = {policy: [] for policy in study.policies}
     shown, results, notes, blank = [], {}, list(study.notes), []
     for task, panel in found.items():

@@ -91,7 +91,10 @@ def bootstrap_notes(
         elif how.kind == "stratified" and sample.strata.min() < _ENOUGH_STRATIFIED_RUNS:
             few.append(name)
     notes = []
-    if lone:
+    if lone and study.roles.scene and not any(results[name][0].over_groups for name in lone):
+        start = "No interval, since this one is over a scene's trained runs and takes two or more: "
+        notes.append(Note(start, Several(tuple(lone)), "."))
+    elif lone:
         notes.append(too_few_units(study, lone))
     if constant:
         notes.append(no_variation(constant))

@@ -253,3 +253,9 @@ def test_notes_are_worded_for_the_command_line(run):
     out, err = run("compare", "a.csv", "--score", "r", "--format", "json")
     assert "give --at own." in err and "`" not in err
     assert json.loads(out)["notes"] == [line.removeprefix("note: ") for line in err.splitlines()]
+
+
+def test_a_remedy_that_switches_something_off_is_a_flag_that_works(ask, run):
+    Path("a.csv").write_text("policy,scene,r\na,0,1\na,1,2\nb,2,1\nb,3,5\n")
+    assert "give --no-paired." in run("compare", "a.csv", "--score", "r", status=2).err
+    assert means(ask("compare a.csv --score r --no-paired")) == [1.5, 3]

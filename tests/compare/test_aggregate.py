@@ -254,3 +254,9 @@ def test_the_chance_follows_the_direction_of_the_name():
     assert (chance("reward"), chance("regret")) == (0, 1)
     with raises(ValueError, "does not say which way is better. Give `lower_is_better=`"):
         chance("length")
+
+
+def test_the_gap_is_left_out_where_a_shortfall_from_one_means_nothing():
+    for options in {"lower_is_better": True}, {"scale": {"score": 100}}:
+        result = aggregate_scores(tidy(a=[[0.2, 0.5]]), "score", **options)
+        assert list(result.statistic) == ["mean", "median", "iqm"]

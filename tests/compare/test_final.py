@@ -145,3 +145,22 @@ def test_each_score_may_have_its_own_failure_value():
 def test_bad_options(options):
     with raises(ValueError, f"Expected `{min(options)}=` to be"):
         finals(logged(a=[[line(3)]]), **options)
+
+
+def test_a_row_just_past_the_budget_beats_a_stale_one():
+    table = logged(a=[[[(0, 0), (501_760, 50), (1_003_520, 100)]]], b=[[[(0, 0), (10**6, 80)]]])
+    assert finals(table) == finals(table, at=10**6, last=1) == [100, 80]
+    assert finals(table, at=990_000) == [50, 0]
+
+
+def test_a_run_that_begins_with_empty_rows_can_still_diverge():
+    with raises(ValueError, "no finite value after step 9"):
+        finals(logged(a=[[[(0, NAN), *line(9), (10, NAN)]]]))
+    assert finals(logged(a=[[[(0, NAN), (9, 9), (10, NAN)]]])) == [9]
+
+
+def test_a_model_that_ends_early_in_every_scene_is_named():
+    table = logged(a=[[line(10), line(2)]] * 3).rename(columns={"task": "scene"})
+    assert "every scene, and count with their last values: policy 'a', seed '1' at step 2" in (
+        notes_of(finals, table)
+    )

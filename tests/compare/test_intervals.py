@@ -408,3 +408,28 @@ def test_simulated_coverage():
         assert coverage.paired_successes(5, **default) >= 0.92
         assert coverage.mean_of(coverage.log_normal, 20, trials=1_000, **default) >= 0.9
         assert coverage.fraction(10, 0.5, trials=200, **default) >= 0.92
+
+
+def test_scenes_with_one_run_bring_no_difficulty_into_the_seed_margin():
+    rng = np.random.default_rng(0)
+    rows = [
+        (policy, scene, seed, 0.02 * scene + lead + rng.normal(0, 0.005))
+        for policy, lead in {"a": 0, "b": 0.03}.items()
+        for scene in range(30)
+        for seed in range(3 if scene < 10 else 1)
+    ]
+    table = pd.DataFrame(rows, columns=["policy", "scene", "seed", "score"])
+    for own in table, table.query("seed == 0").eval("seed = scene // 10"):
+        row = compare_policies(own, "score", baseline="a").differences.loc["b"]
+        assert 0.01 < row.low < 0.03 < row.high < 0.05
+
+
+def test_a_model_with_most_scenes_brings_its_luck_to_all_of_them():
+    rows = [
+        ("a", x, seed, [0, 1, 2][seed]) for x in range(30) for seed in range(3 if x < 10 else 1)
+    ]
+    table = pd.DataFrame(rows, columns=["policy", "scene", "seed", "score"])
+    row = compare_policies(table, "score").summary.loc["a"]
+    weights = np.array([20 + 10 / 3, 10 / 3, 10 / 3]) / 30  # The models' spread is 1.
+    expected = stats.t.ppf(0.975, 2) * np.linalg.norm(weights)
+    assert row["mean"] - row.low == pytest.approx(expected, rel=0.1)

@@ -107,6 +107,14 @@ def at_own_steps(table):
         (with_run_ids(crossed(policy=2, lr=3, seed=2)), ["policy", "repeats"]),
         (with_run_ids(crossed(policy=2, lr=3, seed=2, scene=5)), ["policy", "repeats"]),
         (with_run_ids(crossed(policy=2, lr=3, seed=2, task=2, step=3)), ["policy", "repeats"]),
+        (crossed(policy=1, lr=3, seed=5)[1:], ["policy", "scene", "step", "repeats"]),
+        (with_run_ids(crossed(policy=1, lr=[0.1, 0.2], seed=5)[1:]), ["policy", "repeats"]),
+        (
+            crossed(policy=1, lr=["train", "test"], seed=2, step=9).query(
+                "lr == 'train' or step % 3 == 2"
+            ),
+            ["policy", "scene", "repeats"],
+        ),
         (crossed(policy=1, lr=3, row=2).drop(columns="row"), ["policy", "repeats"]),
         (crossed(policy=2, seed=2, lr=4).eval("lr = lr + 10 * seed"), ["scene", "step", "repeats"]),
     ],
@@ -288,3 +296,38 @@ def test_every_key_of_our_metrics_is_known_by_name():
     ]
     for metric in *metrics, EpisodeMetrics(1, autoreset="same_step"):
         assert [key for key in metric.compute() if not is_own_key(key)] == []
+
+
+def test_a_failed_run_hides_no_sweep():
+    table = crossed(policy=1, lr=[False, True], seed=5)
+    with raises(ValueError, "Column 'lr'"):
+        means(table.assign(score=table.score.where(table.index > 0)), failed=0)
+
+
+def test_the_remedy_keeps_the_repeats_that_were_given():
+    with raises(ValueError, r'`repeats=\["level", "trial_number"\]`'):
+        means(crossed(policy=2, seed=3, level=2, trial_number=2), repeats="level")
+
+
+def test_outcomes_with_few_values_seldom_look_like_a_sweep():
+    table, rng, refused = crossed(policy=4, seed=4), np.random.default_rng(0), 0
+    for _ in range(40):
+        beside = {
+            "collisions": rng.poisson(1, 16),
+            "status": rng.choice(["ok", "timeout"], 16),
+            "falls": rng.poisson(1, 16),
+            "ep_len": rng.choice([500, 1000], 16, p=[0.3, 0.7]),
+        }
+        try:
+            with unchecked():
+                resolve(table.assign(**beside), "score", {})
+        except ValueError:
+            refused += 1
+    assert refused <= 2
+
+
+def test_unpaired_scenes_must_be_spread_alike_over_the_tasks():
+    table = crossed(policy=2, task=2, scene=6).query("policy == task or scene < 2")
+    with raises(ValueError, 'spread differently over the tasks.*`by="task"`'):
+        policy_table(table, "score", paired=False)
+    assert len(policy_table(table, "score", paired=False, by="task").frame) == 4

@@ -79,8 +79,7 @@ def contrast(sample: Sample, baseline: Sample, method: Method, *, paired: bool) 
 
     margin = NO_MARGIN
     if not method.textbook:
-        # Runs that are paired by their labels are one model per label, with one noise.
-        noisy = [gaps] if paired and not sample.over_groups else [sample, baseline]
+        noisy = _after_pairing(sample, baseline) if paired else [sample, baseline]
         margin = seed_margin([noise_of_mean(each) for each in noisy])
         if rates.all_at(method.bounds, sample) and rates.all_at(method.bounds, baseline):
             adjusted = rates.bonett_price if paired else rates.agresti_caffo
@@ -102,6 +101,16 @@ def paired_gaps(sample: Sample, baseline: Sample) -> Sample:
         return replace(sample, values=gaps)
     each = np.arange(len(gaps))
     return Sample(gaps, each, each, over_groups=True)
+
+
+def _after_pairing(sample: Sample, baseline: Sample) -> list[Sample]:
+    """What is left of the models' noise once both policies' scores in a unit are subtracted."""
+    if not sample.over_groups:  # Runs that are paired by their labels are one model per label.
+        return [paired_gaps(sample, baseline)]
+    return [
+        replace(own, values=difference(own.values, other.group_means[own.groups]))
+        for own, other in ((sample, baseline), (baseline, sample))
+    ]
 
 
 def _skewed_reach(sample: Sample, spread: Spread, alpha: float) -> tuple[float, float]:

@@ -13,7 +13,7 @@ import numpy as np
 from jaxtyping import Float
 
 from rri_metrics.compare._stats.sample import Sample, deviations, difference
-from rri_metrics.compare._stats.student import Spread, standard_errors, summed
+from rri_metrics.compare._stats.student import Spread, spread_of_mean, standard_errors, summed
 
 NO_MARGIN = Spread(0.0)
 
@@ -53,16 +53,19 @@ def noise_of_mean(sample: Sample) -> SeedNoise:
     """B and R of the mean of the groups' means, in time linear in the runs."""
     if not sample.shares_models:
         return SeedNoise(NO_MARGIN, 0.0)
-    sizes = sample.sizes.repeat(sample.sizes)
-    # How the sum of the groups' means changes without each run.
-    changes = -deviations(sample.values, sample.sizes) / np.maximum(sizes - 1, 1)
-    # A scene goes with its only run. A task is fixed, so it stays.
-    goes = (sizes == 1) & sample.over_groups
-    changes[goes] = difference(sample.mean, sample.values[goes])
-    groups_left = len(sample.sizes) - np.bincount(sample.models, goes)
-    between = jackknife(np.bincount(sample.models, changes) / groups_left)
-    errors = np.append(standard_errors(sample.values, sample.sizes), changes[goes])
-    return SeedNoise(between, float(np.hypot.reduce(abs(errors))) / len(sample.sizes))
+    sizes, count = sample.sizes.repeat(sample.sizes), len(sample.sizes)
+    if sizes.max() == 1:  # Each model has groups of its own, which go with it.
+        shifts = np.bincount(sample.models, difference(sample.mean, sample.values))
+        between = jackknife(shifts / (count - np.bincount(sample.models)))
+        return SeedNoise(between, spread_of_mean(sample.values, np.array([count])).error)
+
+    # How the mean changes without each run. Only a group with several runs shows its models' luck.
+    changes = -deviations(sample.values, sample.sizes) / np.maximum(sizes - 1, 1) / count
+    between = jackknife(np.bincount(sample.models, changes))
+    independent = float(np.hypot.reduce(standard_errors(sample.values, sample.sizes))) / count
+    # That luck is in the other groups too, so it counts by the models' weights in all of them.
+    weights, seen = (np.bincount(sample.models, own / sizes) for own in (1, sizes > 1))
+    return SeedNoise(between, independent).times(math.hypot(*weights) / math.hypot(*seen))
 
 
 def dominates(margin: Spread, others: float, alpha: float) -> bool:

@@ -33,8 +33,8 @@ def coded(table: pd.DataFrame, columns: Sequence[str]) -> Coded:
     if first.codes.min() < 0:
         raise ValueError(
             f"Expected a label in every row of column {columns[0]!r}, got none in row "
-            f"{table.index[int(first.codes.argmin())]}. If it was 'NA' or 'None' in a file, "
-            "read the file with `read_results`."
+            f"{table.index[int(first.codes.argmin())]}. Give that row one. pandas reads the "
+            "labels 'NA' and 'None' as none, unless it is told `keep_default_na=False`."
         )
     if len(columns) == 1:
         return first

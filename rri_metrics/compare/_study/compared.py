@@ -187,6 +187,7 @@ def shared(study: Study, score: Score, every: RunScores) -> Compared:
             " need not have all.",
         )
     result = Compared(study, score, unit, every if by_all.all() else every[by_all[place]], every)
+    _refuse_uneven_tasks(result)
     notes = []
     if not by_all.all():
         lacking = np.bincount(policies[first_runs])[rivals] < len(examples)
@@ -202,6 +203,20 @@ def shared(study: Study, score: Score, every: RunScores) -> Compared:
         start = f"No result for lack of scores on some or every {noun}: "
         notes.append(Note(start, _names(study, sorted(incomplete)), "."))
     return replace(result, notes=notes)
+
+
+def _refuse_uneven_tasks(scores: Compared) -> None:
+    """Unpaired scenes weigh the same, so more scenes of an easy task would flatter a policy."""
+    if scores.paired or scores.unit in ("run", "task") or len(scores.tasks) == 1:
+        return
+    counts = (np.bincount(scores.unit_keys(policy).codes("task")) for policy in scores.by_policy)
+    if len({tuple(own / own.sum()) for own in counts}) > 1:
+        raise Refusal(
+            "The policies' units are spread differently over the tasks, so their means do not "
+            "compare. Take the tasks one by one, as a table does with ",
+            Option("by", scores.study.roles.task[0]),
+            ".",
+        )
 
 
 def _natural_unit(study: Study) -> str:

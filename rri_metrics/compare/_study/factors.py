@@ -13,7 +13,7 @@ from jaxtyping import Bool, Float, UInt64
 
 from rri_metrics._notes import Option, Refusal
 from rri_metrics._roles import is_clock, is_unnamed
-from rri_metrics.compare._study.columns import Codes, groups
+from rri_metrics.compare._study.columns import Codes, groups, highest, lowest
 from rri_metrics.compare._study.names import is_outcome, is_own_key
 from rri_metrics.compare._study.roles import Roles
 
@@ -24,7 +24,7 @@ _FEWEST_CELLS = 3
 
 
 class Layout:
-    """Where the rows that have a score stand. A series is the rows of one run in one scene."""
+    """Where the rows stand. A series is the rows of one run in one scene."""
 
     def __init__(
         self, keys: pd.DataFrame, series: Codes, steps: Float[np.ndarray, " rows"] | None
@@ -77,12 +77,13 @@ def refuse_factor(column: pd.Series, layout: Layout, roles: Roles) -> None:
     binary = numeric and bool(column.dropna().isin([0, 1]).all())
 
     name = str(column.name)
-    if binary and is_outcome(name):  # A few runs often have equally many successes.
+    outcome = is_outcome(name, numeric=numeric)
+    if outcome and (binary or not numeric):  # A few runs often have equally many successes.
         return
-    if _splits_cells(marks, layout, also_across_policies=not binary) or _restarts(marks, layout):
+    if _splits_cells(marks, layout, binary=binary) or _restarts(marks, layout):
         cause = "splits the rows that would be averaged into the same groups again and again"
         fitting = ["policy", "scene", "run", "step"]
-    elif not binary and _sorts_runs(marks, layout, roles):
+    elif not binary and not outcome and _sorts_runs(column, marks, layout, roles):
         cause, fitting = "sorts a policy's runs into equal groups", ["policy"]
     elif numeric and not binary and not roles.scene and _rises(column.to_numpy(float), layout):
         cause, fitting = "rises through each run", ["scene", "run", "step"]
@@ -96,7 +97,7 @@ def refuse_factor(column: pd.Series, layout: Layout, roles: Roles) -> None:
         f"Column {name!r} {cause}, so its values would be pooled.",
         *remedies,
         " To average over it, give ",
-        Option("repeats", name),
+        Option("repeats", (*roles.repeats, name) if roles.repeats else name),
         ".",
     )
 
@@ -116,21 +117,39 @@ def _differs(marks: Marks, group: Codes, examples: np.ndarray) -> Bool[np.ndarra
     return np.bincount(group[unlike], minlength=len(examples)) > 0
 
 
-def _splits_cells(marks: Marks, layout: Layout, *, also_across_policies: bool) -> bool:
+def _splits_cells(marks: Marks, layout: Layout, *, binary: bool) -> bool:
     """Whether nearly all cells of a policy hold the same values with the same counts."""
     cell, examples = layout.cells
     if len(examples) == len(marks):
         return False
     contents = np.zeros(len(examples), np.uint64)
     np.add.at(contents, cell, marks)  # Equal sums of hashes stand for equal contents.
-    split = _differs(marks, cell, examples)
+    split, sizes = _differs(marks, cell, examples), np.bincount(cell)
     policies = layout.role("policy")[examples]
-    for owners in [policies, 0 * policies] if also_across_policies else [policies]:
-        kind, cells = groups(owners[split], pd.factorize(contents[split])[0])
-        needed = np.maximum(_MOST * np.bincount(owners), _FEWEST_CELLS)
-        if (np.bincount(kind, minlength=len(cells)) >= needed[owners[split][cells]]).any():
+    # Cells of 0 and 1 match by chance too often for the two allowances below. The first is that a
+    # sweep of two seeds has enough cells only in all policies together.
+    for owners in [policies] if binary else [policies, 0 * policies]:
+        kind, first = groups(owners[split], pd.factorize(contents[split])[0])
+        matches, owner, size = np.bincount(kind), owners[split][first], sizes[split][first]
+        cells = np.bincount(owners)[owner]
+        if not binary:  # The second is that a cell which lacks a run says nothing either way.
+            as_large = _at_least(sizes, owners, size, owner)
+            cells = np.where(4 * matches >= cells, as_large, cells)
+        if (matches >= np.maximum(_MOST * cells, _FEWEST_CELLS)).any():
             return True
     return False
+
+
+def _at_least(
+    sizes: np.ndarray, owners: np.ndarray, size: np.ndarray, owner: np.ndarray
+) -> np.ndarray:
+    """For each `size` and `owner`, how many of that owner's `sizes` are as large or larger."""
+    limit = sizes.max() + 1
+    ordered = np.sort(owners * limit + sizes)
+    counts: np.ndarray = ordered.searchsorted((owner + 1) * limit) - ordered.searchsorted(
+        owner * limit + size
+    )
+    return counts
 
 
 def _restarts(marks: Marks, layout: Layout) -> bool:
@@ -147,7 +166,7 @@ def _restarts(marks: Marks, layout: Layout) -> bool:
     return bool((changes == (moves < 0)).all())
 
 
-def _sorts_runs(marks: Marks, layout: Layout, roles: Roles) -> bool:
+def _sorts_runs(column: pd.Series, marks: Marks, layout: Layout, roles: Roles) -> bool:
     """Whether a policy's runs have one value each, and each value the same number of runs."""
     if roles.run:
         if _differs(marks, *layout.runs).any():
@@ -159,14 +178,20 @@ def _sorts_runs(marks: Marks, layout: Layout, roles: Roles) -> bool:
         return False
     # Within each scene and task, or a family of tasks would look like a sweep.
     place, examples = groups(*(layout.role(x)[rows] for x in ("policy", "by", "task", "scene")))
-    kind, kinds = groups(place, pd.factorize(marks[rows])[0])
-    sizes, values = np.bincount(kind), np.bincount(place[kinds])
-    equal = sizes * values[place[kinds]] == np.bincount(place)[place[kinds]]
-    sorts = (values > 1) & (np.bincount(place[kinds], equal & (sizes > 1)) == values)
+    kind, first = groups(place, pd.factorize(marks[rows])[0])
+    arguments = np.bincount(kind).astype(float), place[first], len(examples)
+    smallest, largest, values = lowest(*arguments), highest(*arguments), np.bincount(place[first])
+    # A run may be missing, unless there are just two values of a kind that outcomes have too.
+    fractions = column.dtype.kind == "f" and bool((column.dropna() % 1 != 0).any())
+    spare = (smallest > 2) & (fractions | (values > 2))
+    even = (values > 1) & (smallest > 1) & (largest <= smallest + spare)
+
     policies = layout.role("policy")[rows][examples]
-    return bool(
-        (np.bincount(policies, sorts) >= np.maximum(_MOST * np.bincount(policies), 1)).any()
-    )
+    places = np.maximum(np.bincount(policies), 1)
+    swept = np.bincount(policies, even) >= _MOST * places
+    # An outcome falls into equal groups by chance, so in few of the policies in which it varies.
+    scattered = ~swept & (np.bincount(policies, (values > 1) & ~even) > 0)
+    return bool(swept.sum() > (0 if fractions else scattered.sum()))
 
 
 def _rises(values: Float[np.ndarray, " rows"], layout: Layout) -> bool:
@@ -174,6 +199,8 @@ def _rises(values: Float[np.ndarray, " rows"], layout: Layout) -> bool:
     if layout.steps is not None:
         return False
     before, after = layout.neighbours
-    moves, series = values[after] - values[before], layout.series[before]
-    everywhere = np.array_equal(np.unique(series[moves > 0]), np.unique(series))
-    return bool((moves >= 0).all() and everywhere and (moves > 0).sum() >= _FEWEST_CELLS)
+    up, series = values[after] > values[before], layout.series[before]
+    everywhere = np.array_equal(np.unique(series[up]), np.unique(series))
+    return bool(
+        (values[after] >= values[before]).all() and everywhere and up.sum() >= _FEWEST_CELLS
+    )

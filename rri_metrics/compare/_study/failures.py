@@ -43,7 +43,7 @@ def logged(study: Study, score: Score, *, allow_dead: bool = False) -> Logged:
     if study.steps is not None:
         if isinstance(study.at, float):
             gaps &= steps <= study.at
-        diverged = _diverged(series[gaps], steps[gaps], values[gaps], ends)
+        diverged = _diverged(series, steps, values, gaps, ends)
         bad_rows = gaps & np.isinf(values) & ~diverged[series]
         dead = _dead(study, ends) & alive & ~diverged
     tolerated = dead if allow_dead and score.failed is None else np.zeros(count, bool)
@@ -87,13 +87,24 @@ def _diverged(
     series: Codes,
     steps: Float[np.ndarray, " rows"],
     values: Float[np.ndarray, " rows"],
+    gaps: Bool[np.ndarray, " rows"],
     ends: Float[np.ndarray, " series"],
 ) -> SeriesMask:
-    """From the rows without a finite value. An empty cell usually means only "not logged"."""
-    empty, count = np.isnan(values), len(ends)
-    never_skipped = lowest(steps[empty], series[empty], count) >= ends
-    ends_empty = highest(steps[empty], series[empty], count) > ends
-    ends_infinite = highest(steps[~empty], series[~empty], count) > ends
+    """`gaps` are the rows without a finite value. An empty one usually means only "not logged"."""
+    count = len(ends)
+    if not gaps.any():
+        return np.zeros(count, bool)
+    empty, finite = gaps & np.isnan(values), np.isfinite(values)
+    # A run may begin with empty rows, before its first episode ends. But one value among empty
+    # rows is a score that is seldom logged.
+    begins = lowest(steps[finite], series[finite], count)
+    since = np.where(begins < ends, begins, -np.inf)
+    skips = empty & (steps >= since[series]) & (steps < ends[series])
+    never_skipped = np.bincount(series[skips], minlength=count) == 0
+    tail = gaps & (steps > ends[series])
+    ends_empty, ends_infinite = (
+        np.bincount(series[tail & kind], minlength=count) > 0 for kind in (empty, ~empty)
+    )
     diverged: np.ndarray = (never_skipped & ends_empty) | ends_infinite
     return diverged
 

@@ -14,6 +14,9 @@ from rri_metrics.compare._study.runs import KEYS, RunScores
 from rri_metrics.compare._study.scores import Score
 from rri_metrics.compare._study.study import OWN, Study
 
+# As shares of the budget: how old a row is stale, and how far past it one is as good as on it.
+_STALE, _OVERSHOOT = 0.1, 0.01
+
 
 @dataclass(frozen=True)
 class Finals:
@@ -27,10 +30,12 @@ def finals(study: Study, score: Score) -> Finals:
     log = logged(study, score)
     series, values, notes, budgets = log.series, log.values, list(log.notes), None
     if study.steps is not None:
+        notes += _short_models(study, log)
         limits = log.ends
         if study.at != OWN:
             budgets = _budgets(study, log, notes)
             limits = budgets[study.codes("task")]
+            limits = _with_overshoot(log, limits)
         counts = _in_window(study, log, limits, notes)
         series, values = series[counts], values[counts]
 
@@ -73,6 +78,46 @@ def _budgets(study: Study, log: Logged, notes: list[Note]) -> Float[np.ndarray, 
             Note("All policies are compared where the shortest one ends: ", setters, *remedy)
         )
     return budgets
+
+
+def _short_models(study: Study, log: Logged) -> list[Note]:
+    """Rollouts may end early, but a model whose rollouts all do may be a run that died."""
+    if not (study.roles.scene and study.roles.run) or study.at == OWN:
+        return []
+    model, examples = groups(*map(study.codes, ("policy", "task", "run")))
+    team = groups(*(study.codes(role)[examples] for role in ("policy", "task")))[0]
+    ends = highest(log.ends[log.sound], model[log.sound], len(examples))
+    due = highest(ends, team, len(examples))[team]
+    if isinstance(study.at, float):
+        due = np.minimum(due, study.at)
+    # Rollouts that end by themselves do not all end at one step.
+    abrupt = ends == lowest(log.ends[log.sound], model[log.sound], len(examples))
+    short = abrupt & (np.bincount(model) > 2) & (ends < (1 - EARLY) * due)
+    if not short.any():
+        return []
+    models = study.keys.iloc[examples[short]][["policy", "task", "run"]]
+    ended = study.described(models, (f"at step {end:,.12g}" for end in ends[short]))
+    return [Note("These end early in every scene, and count with their last values: ", ended, ".")]
+
+
+def _with_overshoot(
+    log: Logged, limits: Float[np.ndarray, " series"]
+) -> Float[np.ndarray, " series"]:
+    """A run whose last row within the budget is an old one may use a row just past the budget.
+
+    A run that logs at 501,760 and 1,003,520 must not meet one of 1,000,000 steps at half its own.
+    """
+    past = log.sound & (log.ends > limits)
+    if not past.any():
+        return limits
+    own = past[log.series]
+    series, steps = log.series[own], log.steps[own]
+    late = steps > limits[series]
+    before = highest(steps[~late], series[~late], len(limits))
+    after = lowest(steps[late], series[late], len(limits))
+    budgets = np.where(past, limits, 0)
+    stale = budgets - before >= _STALE * abs(budgets)
+    return np.where(past & stale & (after - budgets <= _OVERSHOOT * abs(budgets)), after, limits)
 
 
 def _in_window(

@@ -64,9 +64,14 @@ def is_own_key(name: str) -> bool:
     return key in _DIRECTION_OF_KEY or bool(_NUMBERED_KEY.fullmatch(key))
 
 
-def is_outcome(name: str) -> bool:
-    """Whether a column of 0 and 1 with this name says how a rollout ended."""
-    return bool(_OUTCOMES.intersection(_words("".join(name_words(name)[-1:]))))
+def is_outcome(name: str, *, numeric: bool) -> bool:
+    """Whether a column's name says that it holds how a rollout went, so is no setting."""
+    words = name_words(name)
+    last = _words(words[-1]) if words else set()
+    if not numeric:
+        return bool(last & {"status", "outcome"})
+    of_episode = bool({"ep", "episode"} & set(words[:-1])) and "max" not in words
+    return of_episode or bool(last & _OUTCOMES)
 
 
 def direction(name: str) -> int:

@@ -45,6 +45,11 @@ class Score:
     failure_values: Float[np.ndarray, " tasks"]  # What that is on each task, or NaN.
 
     @property
+    def has_gap(self) -> bool:
+        """Whether the optimality gap, the shortfall from 1, can mean anything."""
+        return self.factor == 1 and self.sign >= 0
+
+    @property
     def arrow(self) -> str:
         return {1: "↑", -1: "↓", 0: ""}[self.sign]
 

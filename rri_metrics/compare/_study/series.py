@@ -37,10 +37,12 @@ def sort_rows(
         roles = roles.with_usual_repeats(table)
 
     suspects = factors.suspects(table, list(values), roles)
-    if suspects and scored.any():
-        layout = factors.Layout(keys, series[scored], None if steps is None else steps[scored])
+    # Among steps, a row without a score is one of another score. Elsewhere it is a failed run.
+    rows = np.ones(len(table), bool) if steps is None else scored
+    if suspects and rows.any():
+        layout = factors.Layout(keys, series[rows], None if steps is None else steps[rows])
         for column in suspects:
-            factors.refuse_factor(column[scored], layout, roles)
+            factors.refuse_factor(column[rows], layout, roles)
     if roles.scene and steps is not None:
         keys, series = _by_rollout(table, roles, keys, series, steps, has_budget=has_budget)
     return Sorted(keys, series, steps)
