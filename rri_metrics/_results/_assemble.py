@@ -39,7 +39,7 @@ def assemble(
     is_ordered = is_ordered and pa.types.is_floating(columns[STEP].type)
 
     first = [*query.labels, *([STEP] if is_ordered else []), *query.scores]
-    others = [name for name, cells in columns.items() if cells.null_count < len(cells)]
+    others = [x for x, cells in columns.items() if cells.null_count < len(cells) or _is_label(x)]
     table = pa.table({name: columns[name] for name in (*first, *others) if name in columns})
     for name in label_columns(table):
         labels = _evened_out(table[name].combine_chunks())
@@ -59,11 +59,16 @@ def _columns(
         columns[STEP] = as_labels(pa.array(whole(column_of(piece.table, STEP))))
     labels = {x: one_label(label, size) for x, label in piece.labels.items() if x not in idle}
     for key in keys:
-        if key in piece.config and key not in columns and key not in (*query.scores, STEP):
+        if key in piece.config and key not in columns and key not in query.scores:
             value = piece.config[key]
-            is_label = role_of(key) in LABEL_ROLES
-            columns[key] = one_label(value, size) if is_label else pa.repeat(_typed(value), size)
+            columns[key] = (
+                one_label(value, size) if _is_label(key) else pa.repeat(_typed(value), size)
+            )
     return labels | columns | labels
+
+
+def _is_label(name: str) -> bool:
+    return role_of(name) in LABEL_ROLES
 
 
 @lru_cache(maxsize=1024)

@@ -45,7 +45,7 @@ class TableColumns:
     def labels(self, at: int, *, may_be_empty: bool = False) -> Cells:
         labels = as_labels(self._cells[at])
         if labels.null_count and not may_be_empty:
-            cause = "expected a label, got none. Remove rows of totals or units."
+            cause = "expected a label, got none. Fill it in, or remove a row of totals or units."
             raise self.error(at, first_row(labels.is_null()) or 0, cause)
         return labels
 

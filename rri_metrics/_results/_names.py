@@ -61,8 +61,12 @@ def plays(role: str, names: Collection[str]) -> bool:
 @lru_cache(maxsize=4096)
 def is_incidental(name: str) -> bool:
     """Whether a name says when or on which machine something ran, rather than what ran."""
-    last = name.split("/")[-1]
-    return is_clock(name) or gist(last) in _RANKS or bool(_MACHINE_WORDS & {*name_words(last)})
+    words = name_words(name.split("/")[-1])
+    return is_clock(name) or is_rank(name) or bool(_MACHINE_WORDS.intersection(words))
+
+
+def is_rank(name: str) -> bool:
+    return gist(name.split("/")[-1]) in _RANKS
 
 
 def placeholder_hint(name: str) -> str:

@@ -1,6 +1,7 @@
 """A column of cells as numbers, if it leaves no doubt about the decimal mark."""
 
 import re
+import unicodedata
 from contextlib import suppress
 
 import numpy as np
@@ -18,8 +19,7 @@ _WORDS = {
 }
 _NUMBER = r"[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf|infinity|nan)"
 _OTHER = {".": ",", ",": "."}
-_SAY_WHICH = (Option("decimal", "."), " or ", Option("decimal", ","))
-_SAMPLE = 100
+_SAMPLE = 3
 
 
 def as_numbers(cells: Cells, separator: str | None = None, decimal: str | None = None) -> Cells:
@@ -37,11 +37,12 @@ def as_numbers(cells: Cells, separator: str | None = None, decimal: str | None =
             return cells.cast(pa.float64())
     cells = as_text(cells)
     text = _plain(cells)
-    if separator and decimal:
-        text = _without_thousands(text, decimal)
+    mark = mark or _mark_beside_thousands(text)
+    if separator and mark:
+        text = _without_thousands(text, mark)
     dotted = pc.replace_substring(text, ",", ".") if separator else text
     if (row := first_row(pc.invert(_matches(dotted, _NUMBER)))) is not None:
-        raise _no_number(row, cells[row].as_py(), is_text_table=bool(separator))
+        raise BadCell(row, f"expected a number, got {cells[row].as_py()[:60]!r}.")
     if mark:
         if (row := first_row(pc.match_substring(text, _OTHER[mark]))) is not None:
             got = cells[row].as_py()
@@ -67,7 +68,8 @@ def numbers_if_all(
 
 def is_number(cell: str) -> bool:
     """With either decimal mark."""
-    text = trim(cell).lower().replace(",", ".").replace("\N{MINUS SIGN}", "-")
+    text = unicodedata.normalize("NFKD", trim(cell)).lower()
+    text = text.replace(",", ".").replace("\N{MINUS SIGN}", "-")
     return text in _WORDS or bool(re.fullmatch(_NUMBER, text))
 
 
@@ -104,16 +106,18 @@ def _plain(text: Cells) -> Cells:
     return pc.coalesce(pc.take(pa.array(list(_WORDS.values())), words), text)
 
 
+def _mark_beside_thousands(text: Cells) -> str | None:
+    """The decimal mark that a number such as 1,234.5 or 1,234,567 gives away."""
+    several = text.filter(pc.match_substring_regex(text, r"[.,]\d+[.,]"))
+    for mark, other in _OTHER.items():
+        if pc.any(_matches(several, _grouped(other) + rf"([{mark}]\d*)?")).as_py():
+            return mark
+    return None
+
+
 def _without_thousands(text: Cells, decimal: str) -> Cells:
     is_grouped = _matches(text, _grouped(_OTHER[decimal]) + rf"([{decimal}]\d*)?")
     return pc.if_else(is_grouped, pc.replace_substring(text, _OTHER[decimal], ""), text)
-
-
-def _no_number(row: int, cell: str, *, is_text_table: bool) -> BadCell:
-    cause = f"expected a number, got {cell[:60]!r}."
-    if is_text_table and re.fullmatch(r"[+-]?\d+([.,]\d+){2,}", cell):
-        return BadCell(row, cause, " To read thousands separators, give ", *_SAY_WHICH, ".")
-    return BadCell(row, cause)
 
 
 def _check_marks(text: Cells, usual: str) -> None:
@@ -130,4 +134,5 @@ def _check_marks(text: Cells, usual: str) -> None:
         doubt = f"the {mark!r} in {cell!r} could mark decimals or thousands"
     else:
         return
-    raise BadCell(row, f"{doubt}. Say which with ", *_SAY_WHICH, ".")
+    choices = Option("decimal", "."), " or ", Option("decimal", ",")
+    raise BadCell(row, f"{doubt}. Say which with ", *choices, ".")

@@ -31,5 +31,10 @@ class Query(NamedTuple):
         ]
         return [name for name in names if name is not None]
 
+    @property
+    def header(self) -> list[str]:
+        """The names by which the header of a table is recognised."""
+        return [name for name in self.columns if name not in self.placeholders]
+
     def wants(self, score: str) -> bool:
         return not self.scores or score in self.scores

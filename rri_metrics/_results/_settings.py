@@ -21,6 +21,8 @@ def telling_keys(pieces: Sequence[Piece]) -> list[str]:
     cells = _groups(pieces, [x for x in labels if role_of(x) in ("policy", "task", "scene")])
     kept = []
     for key in keys:
+        if key not in columns and len({piece.config.get(key) for piece in pieces}) == 1:
+            continue
         role = role_of(key)
         if role in LABEL_ROLES and key in candidates(role, [*labels, *columns, key]):
             continue  # It would take the role from the column that has it.

@@ -6,12 +6,13 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from rri_metrics._results._cells import as_mask
+from rri_metrics._results._cells import Cells, as_labels, as_mask
 from rri_metrics._results._errors import BadFile
-from rri_metrics._results._names import is_incidental, plays, role_of
+from rri_metrics._results._names import is_incidental, is_rank, plays, role_of
 from rri_metrics._results._patterns import PART
 from rri_metrics._results._pieces import Piece, column_of, held_scores, label_columns, rows_by_run
 from rri_metrics._results._query import STEP
@@ -28,7 +29,9 @@ def drop_replayed(piece: Piece, scores: Sequence[str], place: Callable[[int], st
     steps = column_of(table, piece.step)
     if (steps[1:] >= steps[:-1]).all():
         return 0
-    by_run, runs = rows_by_run(table)
+    ranks = [name for name in table.column_names if is_rank(name) and name not in scores]
+    labels = {name: as_labels(table[name]) for name in (*label_columns(table), *ranks)}
+    by_run, runs = rows_by_run(pa.table(labels) if labels else table)
     others = [name for name in table.column_names if name not in scores and _may_tell_apart(name)]
     abandoned: dict[str, np.ndarray] = {}
     for score in held_scores(piece, scores):
@@ -37,7 +40,9 @@ def drop_replayed(piece: Piece, scores: Sequence[str], place: Callable[[int], st
         for within in _returning(table, others, steps, by_run[logged], runs[logged]):
             rows = by_run[logged[within]]
             replays = rows[find_replays(steps[rows])]
-            if not len(replays):
+            if not len(replays) or any(
+                _interleaves(table[x].take(rows), steps[rows]) for x in others
+            ):
                 continue
             if len(again := replays[steps[replays] == steps[rows].min()]):
                 raise BadFile(
@@ -55,6 +60,14 @@ def drop_replayed(piece: Piece, scores: Sequence[str], place: Callable[[int], st
 
 def _may_tell_apart(name: str) -> bool:
     return not role_of(name) and not is_incidental(name)
+
+
+def _interleaves(cells: Cells, steps: np.ndarray) -> bool:
+    """Whether the steps rise for each value of `cells`, as they do for workers that take turns."""
+    if cells.null_count:
+        return False
+    by_value = pd.Series(steps).groupby(np.asarray(cells))
+    return bool((by_value.nunique() > 1).all() and not (by_value.diff() < 0).any())
 
 
 def _returning(

@@ -142,6 +142,9 @@ def test_one_array_is_a_curve_by_any_name():
 
 def test_two_unnamed_columns_are_steps_and_a_score(write):
     assert columns(write("a", "0,7.5\n1,12.25\n"), "x") == {"step": [0, 1], "x": [7.5, 12.25]}
+    assert rows(write("a", "# reward\n0;7,5;\n1;12;\n"), "x") == [[0, 7.5], [1, 12]]
+    with raises(ValueError, "expected one column 'x', got none among 'step', 'r'"):
+        read_results(write("a", "step,r\n\n0,7.5\n"), "x")
     assert rows(write("a", "0,1\n5,6\n"), "1") == [[6, 5]]
 
 

@@ -94,6 +94,12 @@ def test_a_key_that_alone_tells_files_apart_is_kept(write):
     assert rows("*.json", "r") == [[0, 1], [0, 2]]
 
 
+def test_a_document_per_checkpoint_keeps_its_step(write):
+    for step in 1, 2:
+        write(f"{step}.json", json.dumps({"step": step, "r": 0}))
+    assert rows("*.json", "r") == [[0, 1], [0, 2]]
+
+
 def test_a_config_names_the_roles_that_the_path_leaves_open(log):
     for seed in range(2):
         config = {"algo": "ppo", "seed": seed, "env": "gym", "env_id": f"v{seed}", "prompt": "go"}

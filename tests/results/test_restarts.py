@@ -164,6 +164,14 @@ def test_stretches_that_a_column_tells_apart_are_kept(write, column, first):
     assert len(rows(write("a", "\n".join([f"step,r,{column}", *lines])), "r")) == len(lines)
 
 
+def test_workers_that_take_turns_and_ranks_are_no_restarts(write):
+    turns = [(0, [1, 2]), (1, [1, 2]), (0, [3, 4]), (1, [3, 4])]
+    lines = "".join(f"{worker},{step},0\n" for worker, steps in turns for step in steps)
+    assert len(rows(write("a", f"worker,step,r\n{lines}"), "r")) == 8
+    with replaced(2):
+        assert len(rows(write("a", f"rank,step,r\n{lines}1,3,9\n1,4,9\n"), "r")) == 8
+
+
 def test_the_rollouts_of_a_scene_are_no_restarts(write):
     assert len(rows(write("a", "scene,step,r\n" + "x,1,0\nx,2,1\n" * 2), "r")) == 4
 

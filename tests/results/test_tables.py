@@ -170,6 +170,8 @@ def test_missing_scores_and_flags(read):
         (with_scores("1.234", "987"), ".", [1.234, 987]),
         (with_scores("1.234", "-1.234.567,5"), ",", [1234, -1234567.5]),
         (with_scores("1\u00a0234,5", "2"), None, [1234.5, 2]),
+        (with_scores("1.234", "1.234,5"), None, [1234, 1234.5]),
+        (with_scores("1,234", "1,234,567", separator="\t"), None, [1234, 1234567]),
         (with_scores("1,234.5", separator="\t"), ".", [1234.5]),
         ('{"policy": "a", "scene": "b", "rri": 1.234}', ",", [1.234]),
     ],
@@ -185,7 +187,9 @@ BAD = {
     ", line 2, column 'rri': the '.' in '1.234' could mark": with_scores("1.234", "987"),
     ", line 2, column 'rri': the ',' in '1,234' could mark": with_scores("1,234", separator="\t"),
     ", line 3, column 'rri': '1.234' has another decimal mark": with_scores("0,5", "1.234"),
-    "got '1.234,5'. To read thousands separators, give `decimal=": with_scores("1.234,5"),
+    ", line 3, column 'rri': expected a number with the decimal mark ',', got '0.5'": with_scores(
+        "1.234,5", "0.5"
+    ),
     ", line 4, column 'scene': expected a label": CLEAN + "Total,,3",
     ", line 4: expected 3 cells, as in the header, got 4": CLEAN + "a,b,0,5",
     ", line 4: expected 3 cells, as in the header, got 2": CLEAN + "a,b\n",
@@ -211,6 +215,7 @@ BAD = {
     ": it is empty": " \n",
     ", line 3: expected one JSON object per line": JSON + JSON[:20] + "\n",
     ", line 1: expected one JSON object per line": "// comment\n" + JSON,
+    ", line 1: expected one JSON": "// comment\n" + FRAME.to_json(orient="records", indent=1),
     "too deeply nested": JSON + "[" * 100_000,
     ", line 3: got '3', not a JSON object": JSON + "3",
     ", line 1, column 'rri': expected a number, got '1,234'": JSON.replace("0.5", '"1,234"'),

@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from itertools import islice
 from typing import NamedTuple
@@ -16,7 +17,6 @@ from pyarrow import csv
 from rri_metrics._results._cells import Cells, as_mask, as_text, first_row, trim
 from rri_metrics._results._errors import BadFile
 from rri_metrics._results._feedback import Feedback
-from rri_metrics._results._names import count_found
 from rri_metrics._results._numbers import has_words, is_number
 from rri_metrics._results._query import STEP, Query
 from rri_metrics._results.formats.contents import HEADER, FileTable, frame_of, only_score
@@ -62,23 +62,20 @@ class _Section(NamedTuple):
             line += row[0].count("\n")
 
 
-def read_delimited(text: str, header: TextHeader, query: Query, feedback: Feedback) -> FileTable:
-    names, above, step = header.cells, header.above + header.lines, None
-    if _is_data(names, query):
-        names, above, step = [STEP, only_score(query)], header.above, STEP
+def read_delimited(text: str, header: TextHeader, feedback: Feedback) -> FileTable:
+    above = header.above + header.lines
     start = sum(map(len, first_lines(text)[:above]))
-    whole = _Section(names, text, above + 1, header.separator, start)
+    whole = _Section(header.cells, text, above + 1, header.separator, start)
     sections = list(_sections(_with_closed_quotes(whole, feedback)))
     sections[-1] = _without_torn_row(sections[-1], feedback)
     frame = _stacked(sections, [_parsed(section) for section in sections])
-    place = partial(_place, sections, header.above + 1)
-    return FileTable("CSV", frame, place, header.separator, step=step, is_unnamed=bool(step))
+    return FileTable("CSV", frame, partial(_place, sections, header.above + 1), header.separator)
 
 
-def _is_data(cells: Sequence[str], query: Query) -> bool:
-    """Whether what was taken for the header is the first row of a step and a score."""
-    is_pair = len(cells) == 2 and all(map(is_number, cells))
-    return is_pair and not query.wide and not count_found(cells, query.scores)
+def read_pairs(text: str, first: TextHeader, query: Query, feedback: Feedback) -> FileTable:
+    """Steps and one score, without a header. `first` is the first row."""
+    header = first._replace(cells=[STEP, only_score(query)], lines=0)
+    return replace(read_delimited(text, header, feedback), step=STEP, is_unnamed=True)
 
 
 def _place(sections: Sequence[_Section], header_line: int, row: int) -> str:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from rri_metrics._results import _limits
 from rri_metrics._results._cells import trim
 from rri_metrics._results._names import count_found, gist
-from rri_metrics._results._numbers import has_words
+from rri_metrics._results._numbers import has_words, is_number
 
 QUOTED = r'"[^"]*(?:""[^"]*)*"'
 _LINE = re.compile(r".*\n|.+")
@@ -65,6 +65,28 @@ def _is_earlier_header(row: Sequence[str], names: set[str]) -> bool:
 
 def find_header(head: Sequence[str], names: Sequence[str]) -> TextHeader:
     """Of text that starts with the lines `head`."""
+    # Most tables start with their header, and then the other lines need not be split.
+    first = _likeliest(head[:2], names)
+    has_names = bool(names) and count_found(first.cells, names) == len(names)
+    last = split_row(head[-1].removesuffix("\n"), first.separator)
+    if has_names and first.above == 0 and len(first.cells) == len(last) > 1:
+        return first
+    return _likeliest(head, names)
+
+
+def first_pair(head: Sequence[str]) -> TextHeader | None:
+    """The first row, if it is two numbers. Only comments may stand above it."""
+    for above, line in enumerate(head):
+        if trim(line) and not line.startswith("#"):
+            for separator in ";\t,":
+                cells = split_row(trim(line).rstrip(separator), separator)
+                if len(cells) == 2 and all(map(is_number, cells)):
+                    return TextHeader(cells, separator, above)
+            break
+    return None
+
+
+def _likeliest(head: Sequence[str], names: Sequence[str]) -> TextHeader:
     declared = re.fullmatch(r'"?sep=(.)"?[,;\t ]*\n?', head[0], re.IGNORECASE)
     skipped = 1 if declared and len(head) > 1 else 0
     text = "".join(head)

@@ -22,9 +22,9 @@ from rri_metrics._results._paths import ResultFile
 from rri_metrics._results._query import Query
 from rri_metrics._results.formats import arrays, documents, events, markdown, monitor, sink
 from rri_metrics._results.formats.contents import FileLog, FileTable
-from rri_metrics._results.formats.delimited import read_delimited
+from rri_metrics._results.formats.delimited import read_delimited, read_pairs
 from rri_metrics._results.formats.excel import read_workbook
-from rri_metrics._results.formats.header import find_header, first_lines
+from rri_metrics._results.formats.header import find_header, first_lines, first_pair
 from rri_metrics._results.formats.parquet import count_parquet_rows, read_parquet
 from rri_metrics._results.formats.rlrun import read_run
 from rri_metrics._wording import some
@@ -32,6 +32,7 @@ from rri_metrics._wording import some
 _PIECE = 2**17
 _GZIP, _NUMPY, _PARQUET, _ZIP = b"\x1f\x8b", b"\x93NUMPY", b"PAR1", b"PK\x03\x04"
 _SQLITE = b"SQLite format 3\0"
+_JSON_START = re.compile(r'\[?\{"|[\[{]$')
 _SAVE_AS = "Save the table as CSV, TSV, JSON, Parquet or .xlsx."
 _NOT_READ = {
     b"\xd0\xcf\x11\xe0": "an Excel workbook in the old format, or one with a password",
@@ -164,12 +165,18 @@ def _read_text(
         return monitor.read_monitor(text, feedback)
     if file.keys or documents.is_json(head):
         return documents.read_json(text, file.keys, query, feedback)
-    header = find_header(head, query.columns)
+    header = find_header(head, query.header)
     if markdown.is_markdown(head, header):
         return markdown.read_markdown(text, header, query, feedback)
-    if not count_found(header.cells, query.columns) and any(x.startswith('{"') for x in head):
+    if not count_found(header.cells, query.header) and any(map(_JSON_START.match, head)):
         return documents.read_json(text, (), query, feedback)  # It names the line that is no JSON.
-    return read_delimited(text, header, query, feedback)
+    if (
+        not query.wide
+        and not count_found(header.cells, query.scores)
+        and (pair := first_pair(head))
+    ):
+        return read_pairs(text, pair, query, feedback)
+    return read_delimited(text, header, feedback)
 
 
 def _without_holes(text: str) -> str:
