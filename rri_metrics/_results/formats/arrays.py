@@ -21,6 +21,8 @@ from rri_metrics._results.formats.contents import FileTable, configure, frame_of
 
 # The steps in the `evaluations.npz` of Stable-Baselines3, whose other arrays are steps by episodes.
 _TIMESTEPS = "timesteps"
+_DAMAGED_ARRAY = (ValueError, TypeError, EOFError, SyntaxError, tokenize.TokenError)
+_DAMAGED_ARCHIVE = (zipfile.BadZipFile, zlib.error, RuntimeError)
 
 
 class _Layout(NamedTuple):
@@ -140,8 +142,7 @@ def _check_size(layouts: list[_Layout]) -> None:
 
 @contextmanager
 def _plain_errors() -> Iterator[None]:
-    damage = (ValueError, TypeError, EOFError, SyntaxError, tokenize.TokenError)
     try:
         yield
-    except (*damage, zipfile.BadZipFile, zlib.error) as error:
+    except (*_DAMAGED_ARRAY, *_DAMAGED_ARCHIVE) as error:
         raise BadFile(f"it is damaged, or holds pickles, which are never loaded: {error}") from None

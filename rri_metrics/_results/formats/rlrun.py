@@ -41,14 +41,19 @@ class _SeriesName(NamedTuple):
         """Whether `score` is the name, with any of the labels or the scale in brackets."""
         if not (score.startswith(f"{self.name}[") and score.endswith("]")):
             return score == self.name
-        rest = f",{score[len(self.name) + 1 : -1]},"
+        rest = self._in_brackets(score)
         for key, value in (*self.labels, ("scale", self.scale)):
             rest = rest.replace(f",{key}={value},", ",", 1)
         return rest == ","
 
     def is_spelled_by(self, score: str, labels: Sequence[str]) -> bool:
         """Whether `score` and the `labels` that are asked for leave none of its own unsaid."""
-        return all(key in labels or f"{key}={value}" in score for key, value in self.labels)
+        said = self._in_brackets(score)
+        return all(key in labels or f",{key}={value}," in said for key, value in self.labels)
+
+    def _in_brackets(self, score: str) -> str:
+        """With a comma on either side of each pair. A label may hold commas, so it is not split."""
+        return f",{score[len(self.name) + 1 : -1]},"
 
 
 def read_run(path: str, query: Query) -> FileLog:
