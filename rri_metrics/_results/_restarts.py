@@ -23,10 +23,12 @@ def find_replays(steps: np.ndarray) -> list[int]:
     >>> find_replays(np.array([10, 20, 30, 20, 30])), find_replays(np.array([10, 20, 30, 20, 40]))
     ([3], [])
     """
-    starts = (np.flatnonzero(steps[1:] < steps[:-1]) + 1).tolist()
-    if not starts:
+    goes_back = steps[1:] < steps[:-1]
+    most_late_writes = _MOST_LATE_WRITES * len(steps)
+    # A row that goes back, and that the next goes back from, is a late write at a glance.
+    if not goes_back.any() or (goes_back[1:] & goes_back[:-1]).sum() > most_late_writes:
         return []
-    values = steps.tolist()
+    starts, values = (np.flatnonzero(goes_back) + 1).tolist(), steps.tolist()
     logged = list(dict.fromkeys(values[: starts[0]]))
     replays, late_writes = [], 0
     for start, end in pairwise([*starts, len(values)]):
@@ -38,7 +40,7 @@ def find_replays(steps: np.ndarray) -> list[int]:
             logged[at:] = new
             continue
         late_writes += 1
-        if late_writes > _MOST_LATE_WRITES * len(values):
+        if late_writes > most_late_writes:
             return []
         logged += new[bisect_right(new, logged[-1]) :]
     return replays

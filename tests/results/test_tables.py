@@ -102,6 +102,8 @@ SAME = {
 
 @pytest.mark.parametrize("name", SAME)
 def test_same_rows(read, name):
+    if name == "utf-32":  # Before that, it took the mark for that of UTF-16.
+        pytest.importorskip("bs4", minversion="4.13")
     assert read(SAME[name]) == ROWS
 
 
@@ -123,7 +125,7 @@ def test_a_miscount_in_parquet_loses_no_rows(read):
         try:
             assert read(data[:at] + b"\x16\x02" + data[at + 2 :]) == ROWS
         except ValueError as error:
-            assert "first: it is a damaged Parquet file" in str(error)
+            assert re.search("first: it is a (cut or )?damaged Parquet file", str(error))
 
 
 def test_two_spellings_of_one_column(tmp_path):

@@ -57,7 +57,7 @@ class _Section(NamedTuple):
         line = self.first_line
         for row in row_pattern(self.separator).finditer(self.text, self.start):
             cells = split_row(row[0].removesuffix("\n"), self.separator)
-            if any(map(trim, cells)):
+            if not _is_blank(cells):
                 yield line, cells
             line += row[0].count("\n")
 
@@ -212,14 +212,18 @@ def _read_csv(section: _Section, names: list[str]) -> pa.Table:
         return read(_BLOCK_SIZES[1])
 
 
+def _is_blank(cells: Sequence[str]) -> bool:
+    return not any(map(str.strip, cells))
+
+
 def _if_blank(separator: str, row: csv.InvalidRow) -> str:
-    return "error" if any(map(trim, split_row(row.text, separator))) else "skip"
+    return "skip" if _is_blank(split_row(row.text, separator)) else "error"
 
 
 def _without_blank_rows(table: pa.Table) -> pa.Table:
     is_blank = np.ones(len(table), bool)
     for cells in table.columns:
-        is_blank &= as_mask(as_text(cells).is_null())
+        is_blank &= as_mask(pc.utf8_is_space(cells).fill_null(True))
         if not is_blank.any():
             return table
     return table.filter(~is_blank)
