@@ -28,15 +28,14 @@ def assemble(
     """`asked` are the labels that were named as such, and so stay text."""
     keys, idle = telling_keys(pieces), idle_labels(pieces, query)
     columns = _stacked([_columns(piece, keys, idle, query) for piece in pieces], query)
-    is_ordered = any(piece.is_ordered for piece in pieces)
     if query.step_label is not None:
         columns[STEP] = _placeholder_steps(query.step_label, columns.pop(query.step_label))
-        is_ordered = True
-    for name in columns.keys() & {*query.placeholders} - {*asked}:
-        if role_of(name) == "step" and (steps := _label_numbers(columns[name])) is not None:
+    for name in query.placeholders:
+        is_steps = role_of(name) == "step" and name in columns and name not in asked
+        if is_steps and (steps := _label_numbers(columns[name])) is not None:
             columns[name] = steps
-    is_ordered &= STEP in columns and STEP not in (*query.scores, *asked)
-    is_ordered = is_ordered and pa.types.is_floating(columns[STEP].type)
+    has_steps = query.step_label is not None or any(piece.is_ordered for piece in pieces)
+    is_ordered = has_steps and STEP not in query.scores and pa.types.is_floating(columns[STEP].type)
 
     first = [*query.labels, *([STEP] if is_ordered else []), *query.scores]
     others = [x for x, cells in columns.items() if cells.null_count < len(cells) or _is_label(x)]
@@ -61,10 +60,11 @@ def _columns(
     for key in keys:
         if key in piece.config and key not in columns and key not in query.scores:
             value = piece.config[key]
-            columns[key] = (
-                one_label(value, size) if _is_label(key) else pa.repeat(_typed(value), size)
-            )
-    return labels | columns | labels
+            if _is_label(key):
+                columns[key] = one_label(value, size)
+            else:
+                columns[key] = pa.repeat(_typed(value), size)
+    return labels | {name: cells for name, cells in columns.items() if name not in labels}
 
 
 def _is_label(name: str) -> bool:
@@ -95,15 +95,11 @@ def _stacked(pieces: Sequence[dict[str, Cells]], query: Query) -> dict[str, Cell
         renamed.append(own)
     mixed = {name for name, own in types.items() if len(own) > 1}
     tables = [
-        pa.table({name: _spelled(cells) if name in mixed else cells for name, cells in own.items()})
+        pa.table({x: cells.cast(pa.string()) if x in mixed else cells for x, cells in own.items()})
         for own in renamed
     ]
     table = pa.concat_tables(tables, promote_options="default")
     return dict(zip(table.column_names, table.columns, strict=True))
-
-
-def _spelled(cells: Cells) -> Cells:
-    return cells.cast(pa.string())
 
 
 def _label_numbers(cells: Cells) -> Cells | None:

@@ -1,5 +1,6 @@
 """Read all files, and join those of each run."""
 
+import math
 from collections import Counter
 from collections.abc import Collection, Sequence
 
@@ -37,11 +38,10 @@ def gather(
             if isinstance(contents, FileLog):
                 logs.append((file, contents))
                 names |= dict.fromkeys(contents.names)
-                rows += -(-len(contents.points) // len(query.scores))
+                rows += math.ceil(len(contents.points) / len(query.scores))
             else:
-                names |= dict.fromkeys(
-                    [*contents.frame, *contents.lists] if contents.is_log else ()
-                )
+                if contents.is_log:
+                    names |= dict.fromkeys([*map(str, contents.frame), *contents.lists])
                 for piece in check_table(file, contents, query, feedback):
                     # The rows of a wide table's column are not those of the file.
                     place = _no_place if query.wide else contents.place

@@ -42,7 +42,7 @@ def read_results(
     files of `RLRun`, `JsonlSink` and TensorBoard, and Stable-Baselines3's `monitor.csv` and
     `evaluations.npz`. The contents decide the format. What is skipped or replaced gives a warning.
 
-    Text is UTF-8, UTF-16 or UTF-32 with a byte order mark, or else Windows-1252. Titles above the
+    Text is UTF-8, UTF-16 with a byte order mark, or else Windows-1252. Titles above the
     header, empty rows, repeated headers and spare separators at the end of every row are skipped.
     A wider header further down continues the table. Of several Markdown tables, those with the
     same header are read, and of several sheets, the one with the named columns.

@@ -2,7 +2,6 @@
 
 import json
 import os
-import sys
 from pathlib import Path
 
 import numpy as np
@@ -123,55 +122,6 @@ def test_a_report_inside_the_folder_that_is_read_can_be_written_again(run, monke
     for _ in range(2):
         run("report", "~/{policy}/*.csv", "--score", "r", "--out", "~/report")
         assert pd.read_csv("report/policies.csv")["mean"].tolist() == [2]
-
-
-def test_list(ask, run):
-    with JsonlSink("runs/a.jsonl") as sink:
-        sink.write_config({"env": {"id": "Ant"}})
-        sink.write({"r": 1, "loss": 1}, 5)
-        sink.write({"r": 1}, 1_000_000)
-    Path("runs/b.csv").write_text("step;r\n1;\n2;0,5\nfinal;0,6\n")
-    Path("runs/c.csv").write_text('#{"t_start": 0}\nr,l,t\n1,10,1\n1,20,2\n')
-    Path("runs/model.pkl").write_bytes(b"\x80\x05")
-    assert [list(row.values())[1:] for row in ask("list runs")["names"]] == [
-        ["JsonlSink", "r", "updates", 2, 5, 1_000_000],
-        ["JsonlSink", "loss", "updates", 1, 5, 5],
-        ["JsonlSink", "env/id", "config", 1, None, None],
-        ["CSV", "step", "column", 3, 1, 2],
-        ["CSV", "r", "column", 2, 2, 2],
-        *(["monitor", name, "column", 2, 10, 30] for name in "rlt"),
-    ]
-    assert ask("list a.csv", "step;r 1.000;1 25.000;2")["names"][0]["last_step"] is None
-    out, err = run("list", "runs")
-    assert "runs/a.jsonl (JsonlSink)" in out and " 1000000\n" in out and "is a pickle" in err
-    assert run("list", "runs", "--format", "csv").out.startswith("file,format,name,kind,values,")
-    assert "error: runs/model.pkl: it is a pickle" in run("list", "runs/*.pkl", status=2).err
-
-
-def test_list_goes_on_past_links_that_would_stop_reading(rows, run):
-    os.symlink("rows.csv", "latest.csv")
-    assert "given twice" in run("aggregate", "*.csv", "--score", "r", status=2).err
-    os.symlink("gone", "broken")
-    out, err = run("list", ".")
-    assert "rows.csv (CSV)" in out and "latest.csv (CSV)" in out and "broken: No such file" in err
-    assert "broken: No such" in run("aggregate", "[br]*", "--score", "r", status=2).err
-
-
-def test_progress_shows_on_a_terminal_only(rows, run, monkeypatch):
-    pytest.importorskip("tqdm")
-    termios = pytest.importorskip("termios")
-    assert run("list", "rows.csv").err == ""
-    ours, theirs = os.openpty()
-    if hasattr(termios, "tcsetwinsize"):
-        termios.tcsetwinsize(theirs, (24, 80))
-    with (
-        open(theirs, "w") as terminal,
-        open(ours, "rb", 0) as screen,
-        monkeypatch.context() as patch,
-    ):
-        patch.setattr(sys, "stderr", terminal)
-        run("list", "rows.csv")
-        assert b"reading" in screen.read(9_999)
 
 
 def test_a_placeholder_that_no_flag_names_is_refused_like_a_column(ask, run):

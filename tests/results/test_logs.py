@@ -272,6 +272,8 @@ def test_evaluations_are_never_unpickled():
         read_results("a.npz", "results")
     assert not os.path.exists("sprung")
     np.savez("a.npz", timesteps=[1, 2], results=[[1, 2]])
+    with raises(ValueError, "no values of 'r', among the names 'timesteps', 'results'"):
+        read_results("a.npz", "r")
     with raises(ValueError, r"shapes \[1, 2\] and \[2\]"):
         read_results("a.npz", "results")
 

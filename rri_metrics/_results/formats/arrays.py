@@ -15,7 +15,7 @@ import pyarrow as pa
 from rri_metrics._results import _limits
 from rri_metrics._results._cells import Cells, text_cells
 from rri_metrics._results._errors import BadFile
-from rri_metrics._results._names import find_column, matching
+from rri_metrics._results._names import count_found, find_column, matching
 from rri_metrics._results._query import STEP, Query
 from rri_metrics._results.formats.contents import FileTable, configure, frame_of, only_score
 
@@ -61,7 +61,9 @@ def read_npz(data: bytes, query: Query) -> FileTable:
         single = [name for name, layout in layouts.items() if _is_plain(layout)]
         fitting = [x for x in layouts if x in wanted or (x in single and _fits(layouts[x], shape))]
         columns = [name for name in fitting if name in wanted or layouts[name].shape]
-        others = [] if query.scores else [name for name in single if name not in columns]
+        # Without a score, the rest is there to be listed.
+        has_score = count_found(list(layouts), query.scores)
+        others = [] if has_score else [name for name in single if name not in columns]
         _check_size([layouts[name] for name in (*fitting, *others)])
         frame = frame_of(columns, [_cells(_spread(arrays[name], shape)) for name in columns])
         settings = {name: arrays[name].item() for name in fitting if name not in columns}

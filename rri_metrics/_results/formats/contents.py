@@ -35,7 +35,7 @@ class FileTable:
     is_log: bool = False  # Whether a training run wrote it, and it may lack a score.
     is_unnamed: bool = False  # Whether its one score takes any name.
     started: float | None = None  # Of a monitor, in seconds since 1970.
-    # When no score is asked for: the values in lists, which need not fit the rows.
+    # For a list of names: the values in lists, which need not fit the rows.
     lists: dict[str, Cells] = field(default_factory=dict)
 
 

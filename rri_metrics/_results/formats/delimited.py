@@ -139,7 +139,8 @@ def _headers(section: _Section) -> Iterator[tuple[int, int, list[str]]]:
     pattern, end = re.compile(rf"{name}(?![\w/.-])(?<![\w/.-]{name})"), section.start
     while found := pattern.search(text, end):
         start = text.rfind("\n", 0, found.start()) + 1
-        end = text.find("\n", start) % (len(text) + 1)
+        if (end := text.find("\n", start)) < 0:
+            end = len(text)
         cells = split_row(text[start:end], section.separator)
         others = set(map(trim, cells)) - names
         if names <= set(map(trim, cells)) and not any(map(is_number, others)):
