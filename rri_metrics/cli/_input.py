@@ -41,7 +41,13 @@ def load(
     )
     step = options.get("step")
     table, notes, files = read(
-        paths, scores, labels=_labels(options, scores), step=step, wide=wide, decimal=decimal
+        paths,
+        scores,
+        labels=_labels(options, scores),
+        step=step,
+        wide=wide,
+        decimal=decimal,
+        skip=skip,
     )
     for own in notes:
         note(own)

@@ -9,11 +9,11 @@ import numpy as np
 import pandas as pd
 from typing_extensions import Unpack
 
+from rri_metrics._extras import needs_extra
 from rri_metrics._notes import Note, Option, Refusal, warn
 from rri_metrics._wording import counted
 from rri_metrics.compare._finding import Finding, interval_notes, too_few_units
 from rri_metrics.compare._show import tables
-from rri_metrics.compare._show.plots import plot_units
 from rri_metrics.compare._stats.fraction import recovered
 from rri_metrics.compare._stats.means import Estimate, contrast, estimate, paired_gaps
 from rri_metrics.compare._stats.student import holm
@@ -210,6 +210,9 @@ def plot_comparison(
     scores: Compared, frame: pd.DataFrame, baseline: int | None, ax: Any = None
 ) -> tuple[Any, Any]:
     """`frame` is that of `differences` if there is a `baseline`, and else that of `summary`."""
+    with needs_extra("report"):  # Matplotlib is slow to import, and a table needs none of it.
+        from rri_metrics.compare._show.draw import draw_units
+
     study, score, samples = scores.study, scores.score, scores.samples
     label, dots = score.title, {policy: sample.units for policy, sample in samples.items()}
     if baseline is not None:
@@ -221,12 +224,13 @@ def plot_comparison(
         else:
             dots = {x: units - samples[baseline].mean for x, units in dots.items()}
     interval = f", {study.level} interval" if frame["low"].notna().any() else ""
-    return plot_units(
+    ax = draw_units(
+        ax,
         frame.set_index("policy"),
         [dots.get(policy, np.zeros(0)) for policy in study.policies if policy != baseline],
         list(study.policies.values()),
         label + score.better,
         (f"one {scores.unit_name}", f"mean{interval}"),
         None if baseline is None else 0,
-        ax,
     )
+    return ax.figure, ax

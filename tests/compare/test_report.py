@@ -1,294 +1,278 @@
-import base64
-import html
-import json
-import os
-import re
-import shutil
-import subprocess
-import warnings
-from xml.etree import ElementTree
+"""What a report says. `test_report_looks.py` has how it looks."""
 
-import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from rri_metrics import __version__, compare
-from rri_metrics.compare import _folder, write_report
-from tests.compare.test_comparison import one_per_scene
-from tests.compare.test_curves import regular
-from tests.support import STORED, raises
+from rri_metrics.compare import write_report
+from rri_metrics.compare._report.answer import answer
+from rri_metrics.compare._show import figures
+from rri_metrics.compare._study.study import resolve
+from rri_metrics.compare._verdicts import standings
+from tests.compare.pages import by_scene, captions, found, headings, method, notes, saved, training
+from tests.support import raises
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
-NAMES = ["$x_1$", "<script>alert(1)</script>", "=1+1"]
-OPTIONS = {"resamples": 1_000, "bootstrap": "rescaled"}
+FEW = {"resamples": 1_000}
 
 
-def training():
-    scores = np.random.default_rng(0).normal(np.arange(3)[:, None, None, None], 1, (3, 2, 3, 4))
-    table = regular(scores)[:-2]
-    return table.assign(policy=np.array(NAMES)[table.policy], task=table.task.map("<i>{}".format))
-
-
-@pytest.fixture(scope="module")
-def page(tmp_path_factory):
-    with warnings.catch_warnings():
-        warnings.simplefilter("error", UserWarning)
-        return write_report(
-            training(),
-            "score",
-            tmp_path_factory.mktemp("report") / "new" / "folder",
-            baseline=NAMES[0],
-            last=2,
-            resamples=1_000,
-            files=[f"runs/<b>{index}.csv" for index in range(8)],
-            command="rri-metrics report 'runs/*' > log",
-            notes=["runs/a.csv: skipped a torn line"],
-        )
-
-
-def part(page, name):
-    return html.unescape(
-        re.search(f'<article id="{name}">.*?</article>', page.read_text(), re.S)[0]
+@pytest.fixture
+def report(tmp_path, monkeypatch):
+    """Without rendering the figures, which takes most of a report's time."""
+    monkeypatch.setattr(figures, "_lay_out", lambda figure: None)
+    monkeypatch.setattr(figures, "_saved", lambda figure, kind: b"")
+    return lambda table, scores="score", **options: write_report(
+        table, scores, tmp_path, **FEW | options
     )
 
 
-def pictures(text):
-    return [base64.b64decode(x).decode() for x in re.findall(r'base64,([^"]*)"', text)]
+def sentence(table, **options):
+    (standing,) = standings(resolve(table, "score", options))
+    return answer(standing)
 
 
-def contents(folder):
-    return {path.name: path.read_bytes() for path in folder.iterdir()}
-
-
-def test_the_answer_comes_first_and_every_result_has_its_files(page):
-    assert re.findall("<h2>(.*)</h2>", page.read_text()) == [
-        "Policies",
-        "Differences from $x_1$",
-        "Learning curves",
-        "Learning curves by task",
-        "Aggregates",
-        "Performance profile",
-        "Probability of improvement",
-        "Method",
-    ]
-    links = set(re.findall(r'href="([\w-]+\.\w+)"', page.read_text()))
-    assert links | {"index.html"} == {x.name for x in page.parent.glob("[!.]*")}
-    endings = [link.split(".")[1] for link in links]
-    assert endings.count("tex") == page.read_text().count("<table>") == 5
-    assert endings.count("pdf") == page.read_text().count("<figure") == 6
-    assert all(path.read_bytes().startswith(b"%PDF") for path in page.parent.glob("*.pdf"))
-    assert not plt.get_fignums()
-
-
-def test_the_numbers_are_those_of_the_public_functions(page):
-    final = compare.final_scores(training(), "score", last=2)
-    expected = {
-        "policies": compare.policy_table(final, "score", unit="task").frame,
-        "differences-score": compare.compare_policies(
-            final, "score", unit="task", baseline=NAMES[0]
-        ).differences,
-        "curves-score": compare.learning_curves(training(), "score", **OPTIONS),
-        "task-curves-score": compare.learning_curves(training(), "score", by_task=True, **OPTIONS),
-        "aggregates-score": compare.aggregate_scores(final, "score", **OPTIONS),
-        "profile-score": compare.performance_profile(final, "score", **OPTIONS),
-        "improvement-score": compare.probability_of_improvement(
-            final, "score", baseline=NAMES[0], **OPTIONS
+# The gaps 1, 2, 3 have the interval 2 ± 4.303 / √3, and 11, 12, 13 have the same about 12.
+@pytest.mark.parametrize(
+    ("policies", "options", "expected"),
+    [
+        (
+            {"a": [5, 7, 6], "b": [16, 19, 19], "c": [0, 2, 1]},
+            {},
+            "b is best, 12.0 above a (95% interval [9.5, 14.5]), on 3 scenes.",
         ),
-        "counts": pd.DataFrame([[2, 6, 24], [2, 6, 24], [2, 6, 22]]),
+        (
+            {"a": [5, 7, 6], "b": [16, 19, 19], "c": [0, 2, 1]},
+            {"lower_is_better": True, "reference": "c", "confidence": 0.9},
+            "c aside, a is best, 12.0 below b (90% interval [10.3, 13.7]), on 3 scenes.",
+        ),
+        (
+            {"a": [5, 7, 6], "b": [6, 9, 9]},
+            {},
+            "b cannot be told apart from a on 3 scenes: its mean is 2.00 above a "
+            "(95% interval [-0.48, 4.48]).",
+        ),
+        (
+            {"a": [5, 7, 6], "b": [7, 10, 10], "c": [5, 8, 4]},
+            {},
+            "b cannot be told apart from a and c on 3 scenes: its mean is 3.00 above a "
+            "(95% interval [0.52, 5.48]), which may be chance among 3 pairs of policies.",
+        ),
+        (
+            {"a": [5, 7], "b": [7, 5]},
+            {},
+            "a cannot be told apart from b on 2 scenes: it has the same mean as b.",
+        ),
+        (
+            {"a": [5], "b": [7]},
+            {},
+            "b cannot be told apart from a on 1 scene: its mean is 2.00 above a (no interval).",
+        ),
+        (
+            {"a": [11, 12, 13]},
+            {},
+            "a is the only policy with a result: its mean is 12.0 (95% interval [9.5, 14.5]), "
+            "on 3 scenes.",
+        ),
+    ],
+)
+def test_the_sentence(policies, options, expected):
+    assert sentence(by_scene(**policies), **options) == expected
+
+
+def test_the_sentence_names_no_best_without_a_direction_or_a_common_scale(report):
+    page = report(by_scene(a=[1, 2], b=[8, 9]).rename(columns={"score": "length"}), "length")
+    assert found(page, '<div id="answer">.*?</div>') == [
+        "length: no policy is named best on 2 scenes, since the name does not say which way is "
+        "better."
+    ]
+    table = training(tasks="tuv")
+    table["score"] *= table.task.map({"t": 100, "u": -1, "v": 0})
+    assert sentence(table) == (
+        "no policy is best overall, since the tasks have no common scale; with 3 runs on each of 3 "
+        "tasks, b has the best mean on 2 tasks and a on 2 (equal means count for each), and the "
+        "lead is clear for b on 1 task and a on 1."
+    )
+
+
+@settings(max_examples=25)
+@given(st.integers(0, 2**32), st.integers(2, 4), st.integers(2, 6), st.booleans(), st.booleans())
+def test_the_sentence_agrees_with_the_marks(seed, policies, scenes, lower, paired):
+    rng = np.random.default_rng(seed)
+    scores = rng.normal(rng.normal(0, 3, (policies, 1)), 1, (policies, scenes))
+    table = by_scene(**{f"P{index}": own for index, own in enumerate(scores)})
+    options = {"lower_is_better": lower, "paired": paired}
+    cells, said = compare.policy_table(table, "score", **options).frame, sentence(table, **options)
+    assert said.startswith(cells.policy[cells.best].item())
+    assert (" is best" in said) == (not cells.tied.any())
+    close = said.partition("told apart from")[2].partition(":")[0]
+    assert [name in close for name in cells.policy] == cells.tied.tolist()
+
+
+def test_the_numbers_are_those_of_the_public_functions(report):
+    table, options = training("abc")[:-1], {"last": 2, "confidence": 0.9}
+    page = report(table, baseline="a", **options)
+    assert headings(page) == [
+        *("Policies", "Learning curves by task", "Learning curves", "Differences from a"),
+        *("Aggregates", "Performance profile", "Probability of improvement", "Every run", "Method"),
+    ]
+    comparison = compare.compare_policies(table, "score", baseline="a", **options)
+    resampled = table, "score"
+    expected = {
+        "policies": compare.policy_table(table, "score", **options).frame,
+        "differences-score": comparison.differences,
+        "curves-score": compare.learning_curves(*resampled, **FEW, **options),
+        "task-curves-score": compare.learning_curves(*resampled, by_task=True, **FEW, **options),
+        "aggregates-score": compare.aggregate_scores(*resampled, **FEW, **options),
+        "profile-score": compare.performance_profile(*resampled, **FEW, **options),
+        "improvement-score": compare.probability_of_improvement(
+            *resampled, baseline="a", **FEW, **options
+        ),
+        "counts": pd.DataFrame([[2, 6, 24], [2, 6, 24], [2, 6, 23]]),
     }
     for name, frame in expected.items():
-        saved = pd.read_csv(page.parent / f"{name}.csv")
-        np.testing.assert_allclose(saved.select_dtypes("number"), frame.select_dtypes("number"))
-        assert saved.policy.iloc[-1] == "'=1+1"
-
-
-def test_notes_stand_beside_their_results(page):
-    assert "torn line" in part(page, "policies") and "10% early" in part(page, "policies")
-    assert "is cut short" in part(page, "curves-score")
-    assert "as few as 3 runs" in part(page, "aggregates-score")
-    assert "cut short" not in part(page, "aggregates-score")
-
-
-def test_the_method_says_what_was_done(page):
-    method = " ".join(html.unescape(page.read_text().partition('<section id="method">')[2]).split())
-    for words in (
-        "last 2 logged steps",
-        "each task counts as one",
-        "1,000 bootstrap",
-        "Satterthwaite",
-    ):
-        assert words in method
-    assert "runs/<b>7.csv" in method and "report 'runs/*' > log" in method
-    assert f"rri-metrics {__version__}" in method
-
-
-def test_labels_stay_text_and_keep_their_colours(page):
-    text = page.read_text()
-    assert not re.search("<script|<i>|<b>[0-9]\\.csv|https?:", text)
-    (differences,) = pictures(part(page, "differences-score"))
-    assert NAMES[1] in ElementTree.fromstring(differences).itertext()
-    assert (
-        NAMES[0] in ElementTree.fromstring(pictures(part(page, "aggregates-score"))[0]).itertext()
+        numbers = saved(page, name).select_dtypes("number")
+        np.testing.assert_allclose(numbers, frame.select_dtypes("number"))
+    runs = saved(page, "runs-score")
+    np.testing.assert_allclose(runs.score, compare.final_scores(table, "score", last=2).score)
+    assert runs["last step"].tolist() == [4] * 17 + [3]
+    assert runs["steps short"].tolist() == [0] * 17 + [1]
+    assert "95%" not in found(page, "<body>.*")[0]
+    assert captions(page)[0] == (
+        "The IQM of score by step, with 90% band. Thin lines are single runs. The upright dotted "
+        "line is where the table compares the policies."
     )
-    blue, orange, green = "#1f77b4", "#ff7f0e", "#2ca02c"
-    legend = re.findall(r'stroke="(#\w+)".*</svg>(.*)</li>', part(page, "curves-score"))
-    assert legend == list(zip([blue, orange, green], NAMES, strict=True))
-    for name in "differences-score", "improvement-score":
-        (picture,) = pictures(part(page, name))
-        assert blue not in picture and picture.index(orange) < picture.index(green)
 
 
-@pytest.mark.skipif(not shutil.which("chromium"), reason="needs chromium on PATH")
-def test_a_browser_shows_it_at_any_width(page, tmp_path):
-    # The page has no script, so one around it does the measuring.
-    probe = tmp_path / "probe.html"
-    probe.write_text(f"""
-        <iframe width=400 src="{page.as_uri()}"></iframe>
-        <iframe width=1400 src="{page.as_uri()}"></iframe>
-        <script>onload = () => document.body.textContent = JSON.stringify(
-          [...document.querySelectorAll("iframe")].map(({{contentDocument: page}}) => ({{
-            overflow: page.documentElement.scrollWidth - page.documentElement.clientWidth,
-            scripts: page.scripts.length,
-            fetched: page.defaultView.performance.getEntriesByType("resource").length,
-            drawn: [...page.images].filter(x => x.naturalWidth && x.width > 140).length,
-            policies: [...page.querySelectorAll("#policies tbody th")].map(x => x.innerText),
-            bold: page.querySelector("#policies tr:has(b) th").innerText,
-          }})))</script>""")
-    flags = "headless disable-gpu disable-quic no-first-run disable-background-networking"
-    flags += " disable-component-update disable-sync allow-file-access-from-files dump-dom"
-    flags += " no-sandbox" * (hasattr(os, "geteuid") and os.geteuid() == 0)
-    command = ["chromium", *(f"--{flag}" for flag in flags.split())]
-    command += [f"--user-data-dir={tmp_path / 'profile'}", probe.as_uri()]
-    dom = subprocess.run(command, capture_output=True, text=True, timeout=120, check=True).stdout
-    seen = json.loads(html.unescape(re.search("<body>(.*)</body>", dom, re.S)[1]))
-    expected = {"overflow": 0, "scripts": 0, "fetched": 0, "policies": NAMES, "bold": NAMES[2]}
-    assert seen == [{**expected, "drawn": page.read_text().count("<img")}] * 2
+def test_nothing_is_pooled_without_a_common_scale(report):
+    table = training(steps=[1]).eval("score = 100 * score")
+    page = report(table, baseline="a")
+    assert headings(page)[1:-2] == ["Differences from a", "Probability of improvement"]
+    alone = compare.compare_policies(table.query("task == 'u'"), "score", baseline="a").differences
+    assert saved(page, "differences-score").iloc[1].tolist() == pytest.approx(
+        ["u", "b", *alone.iloc[0]]
+    )
 
 
-def test_scores_of_views(tmp_path):
-    table = one_per_scene(a=[1, 0, 1], b=[0, 0, 1]).assign(**{"../RRI": [3, 4, 5, 1, 2, 4]})
-    options = {"scale": {"rri": 100}, "titles": {"rri": "success"}, "lower_is_better": "../RRI"}
-    page = write_report(table, ["rri", "../RRI"], tmp_path, baseline="b", **options)
-    assert re.findall("<h2>(.*)</h2>", page.read_text())[1:] == ["Differences from b", "Method"]
-    assert "For success, which lies between 0 and 100" in page.read_text()
-    first, second = (pd.read_csv(tmp_path / f"differences-{n}_rri.csv") for n in (1, 2))
-    assert (first.difference[0], second.losses[0]) == (pytest.approx(100 / 3), 3)
-    assert first.p_value[0] == 1  # One win and no loss, by the sign test.
+def test_without_a_baseline_the_best_meets_the_rest(report):
+    table = by_scene(a=[300, 500, 700], b=[0, 10, 400]).rename(columns={"scene": "seed"})
+    page = report(table.assign(task="t"), lower_is_better="score", bounds=(0, 1000))
+    assert saved(page, "improvement-score").iloc[0].tolist()[:3] == ["b", "a", pytest.approx(8 / 9)]
+    assert saved(page, "aggregates-score").statistic.unique().tolist() == ["mean", "median", "iqm"]
+
+
+def test_every_scene_is_listed_with_the_losses_first(report):
+    table = by_scene(a=[1, 5, 2, 9], lead=[4, 4, 6], c=[3, 7, 9], oracle=[0, 0, 0])
+    page = report(table, lower_is_better=True, reference="oracle")
+    scenes = saved(page, "scenes-score")
+    assert list(scenes) == ["scene", "a", "c", "lead", "oracle", "lead_"]
+    assert scenes.scene.tolist() == ["s1", "s0", "s2", "s3"]
+    np.testing.assert_array_equal(scenes.lead_, [-1, 2, 4, np.nan])
+    rows = found(page, "<details><summary>score in 4 scenes.*?<tbody>(.*?)</tbody>")
+    assert rows == ["s1 5 7 4 0 -1 s0 1 3 4 0 2 s2 2 9 6 0 4 s3 9 n/a n/a n/a n/a"]
+
+
+def test_a_long_list_is_whole_in_its_file(report, monkeypatch):
+    monkeypatch.setattr("rri_metrics.compare._report.listings._MOST_CELLS", 8)
+    monkeypatch.setattr("rri_metrics.compare._report.page._MOST_EMBEDDED_BYTES", 300)
+    page = report(by_scene(a=range(40), b=range(40, 0, -1)))
+    (listing,) = found(page, '<article id="scenes-score".*?</article>')
+    assert "the first 2 of 40 rows" in listing and "csv is in the report's folder" in listing
+    assert len(saved(page, "scenes-score")) == 40
+
+
+def test_each_note_stands_once_and_names_every_run(report):
+    table = training(tasks="tuv", seeds=5).query("seed < 2 or step < 3").eval("other = 2 * score")
+    page = report(table.eval("score = 2 * score"), ["score", "other"], failed="drop", notes="Torn.")
+    ends = [
+        f"policy '{policy}', task '{task}', seed '{seed}' ends at step 2"
+        for policy in "ab"
+        for task in "tuv"
+        for seed in (2, 3, 4)
+    ]
+    assert notes(page) == ["Torn.", f"Left out 18 failures: {'; '.join(ends)}."]
+    assert saved(page, "runs-score").score.isna().sum() == 18
+
+
+def test_a_note_names_its_score_and_the_argument(report):
+    table = by_scene(a=[1, 2], b=[8, 10]).eval("length = score")
+    (note,) = notes(report(table, ["score", "length"]))
+    assert note.startswith("In 'length': ") and note.endswith("or higher_is_better=.")
+
+
+def test_single_runs_that_coincide_have_true_captions(report):
+    page = report(training("abc", seeds=1).assign(score=500).drop(columns="seed"))
+    assert captions(page) == [
+        "The IQM of score by step. A curve that lies under another is drawn wider."
+    ]
+    (note,) = notes(page)
+    assert note.startswith("No interval") and note.count(" on ") == 6
+    assert not any(word in method(page) for word in ("resample", "Student", "Holm"))
+
+
+def test_a_curve_without_a_point_says_why(report):
+    page = report(training(tasks="t"), steps=[0])
+    assert notes(page)[0].startswith("No curve") and "curves-score" not in page.read_text("utf-8")
+
+
+@pytest.mark.parametrize(("by", "names"), [("kind", [""]), ("noise", ["-0", "-1"])])
+def test_labels_are_pooled_only_if_they_sort_the_scenes(report, by, names):
+    table = by_scene(a=[1, 2, 4, 3], b=[8, 10, 9, 5])
+    if by == "kind":
+        table["kind"] = table.scene < "s2"
+    else:
+        table = pd.concat([table.assign(noise=0), table.assign(noise=1, score=3 * table.score)])
+    page = report(table, by=by, baseline="a")
+    assert len(found(page, "<p><b>score on .*?</p>")) == 2
+    gaps = [saved(page, f"differences-score{name}").difference[0] for name in names]
+    assert gaps == [5.5, 16.5][: len(names)]
+
+
+TERMS = "Student", "Johnson", "Wilson", "seed margin", "paired t", "Welch", "Bonett", "Agresti"
+TERMS += "Holm", "sign test", "final score", "bootstrap", "normalised"
 
 
 @pytest.mark.parametrize(
-    ("table", "options", "p_value"),
+    ("table", "options", "used"),
     [
-        (one_per_scene(a=[1, 1, 1], b=[0, 0, 0], c=[0.5, 0.2, 1]), {"scale": {"rri": 0.1}}, 0.25),
-        (one_per_scene(a=[1, 1, 1], b=[0, 0, 0]), {"bounds": (0, 100)}, 0.25),
-        (one_per_scene(a=[100] * 3, b=[0, 0, 0]), {"bounds": (0, 100)}, 0.25),
-        (one_per_scene(a=[100] * 3, b=[0, 0, 0]), {"bounds": (0, 100), "paired": False}, 0.1),
+        (by_scene(a=[1, 2, 4], b=[3, 3, 9]), {}, ["Student", "Johnson", "paired t"]),
+        (by_scene(a=[1, 0], b=[0, 0], c=[1, 1]), {}, ["Wilson", "Bonett", "Holm"]),
+        (by_scene(a=[1, 0], b=[0, 0]), {"paired": False}, ["Wilson", "Agresti"]),
+        (by_scene(a=[1, 2], b=[3, 4]), {"interval": "t"}, ["Student", "paired t", "sign test"]),
+        (
+            training().rename(columns={"task": "scene"}),
+            {"normalize": "minmax"},
+            [*TERMS[:2], "seed margin", "paired t", "final score", "bootstrap", "normalised"],
+        ),
+        (training(tasks="t").drop(columns="task"), {}, [*TERMS[:2], "Welch", *TERMS[10:12]]),
     ],
 )
-def test_the_table_and_the_differences_test_alike(tmp_path, table, options, p_value):
-    write_report(table, "rri", tmp_path, baseline="b", **options)
-    assert pd.read_csv(tmp_path / "policies.csv").tied[1]
-    assert pd.read_csv(tmp_path / "differences-rri.csv").p_value[0] == pytest.approx(p_value)
+def test_the_method_names_what_was_used_and_nothing_else(report, table, options, used):
+    text = method(report(table, **options))
+    assert [term for term in TERMS if term in text] == used
 
 
-def test_a_curve_over_scenes_does_not_rise_when_a_weak_seed_ends(tmp_path):
-    rows = [
-        ("a", scene, seed, step, seed + scene)
-        for scene in range(3)
-        for seed, end in enumerate([3, 8, 8])
-        for step in range(1, end + 1)
-    ]
-    table = pd.DataFrame(rows, columns=["policy", "scene", "seed", "step", "x"])
-    page = write_report(table, "x", tmp_path, resamples=50)
-    assert pd.read_csv(tmp_path / "curves-x.csv").value.tolist() == pytest.approx([2] * 4)
-    assert "seed '0' ends at step 3" in part(page, "curves-x")
-    assert "each scene is drawn as one run" in page.read_text()
-
-
-def test_a_page_without_units_or_points_says_why(tmp_path):
-    rows = {"policy": ["a", "a", "b"], "step": [1, 2, 9], "x": [1, 2, np.nan]}
-    page = write_report(pd.DataFrame(rows), "x", tmp_path, steps=[0])
-    assert "'a' has 1 unit and so no interval" in part(page, "policies")
-    assert "begins at step 1" in part(page, "curves-x") and "<img" not in part(page, "curves-x")
-
-
-def test_one_task_is_compared_by_runs_and_the_best_meets_the_rest(tmp_path):
-    table = one_per_scene(a=[300, 500, 700], b=[0, 10, 400]).rename(columns={"scene": "seed"})
-    options = {"lower_is_better": "rri", "bounds": (0, 1000), "resamples": 200}
-    page = write_report(table.assign(task="t"), "rri", tmp_path, **options)
-    assert "one unit per seed" in page.read_text() and "optimality" not in page.read_text()
-    chance = pd.read_csv(tmp_path / "improvement-rri.csv").iloc[0].tolist()
-    assert chance[:3] == ["b", "a", pytest.approx(8 / 9)]
-    assert pd.read_csv(tmp_path / "aggregates-rri.csv").low.tolist()[2:] == [0, 0]
+def test_the_sources_are_named_and_the_files_names_are_safe(report):
+    table = by_scene(a=[1, 2], b=[3, 5]).assign(**{"../Score": [3, 4, 5, 1]})
+    files = [f"runs/<b>{index}.csv" for index in range(8)]
+    page = report(table, ["score", "../Score"], files=files, command="report 'runs/*' > log")
+    for text in *files, "report 'runs/*' > log", f"rri-metrics {__version__}":
+        assert text in method(page)
+    assert saved(page, "means-2_score")["mean"].tolist() == [3.5, 3]
 
 
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"task": "game"}, "`task` to name one of"),
-        ({"unit": "room"}, "`unit` to name one of"),
-        ({"baseline": "c"}, "`baseline` to be one of"),
-        ({"bootstrap": "bca"}, "`bootstrap` to be one of"),
-        ({"titles": {"rri": "scene"}}, "repeat a label's name"),
+        ({"task": "game"}, "`task=` to name one of"),
+        ({"baseline": "c"}, "`baseline=` to be one of"),
+        ({"bootstrap": "bca"}, "`bootstrap=` to be one of"),
+        ({"statistic": "mode"}, "`statistic=` to be one of"),
     ],
 )
 def test_bad_arguments_write_nothing(tmp_path, options, message):
     with raises(ValueError, message):
-        write_report(one_per_scene(a=[1, 2], b=[3, 5]), "rri", tmp_path / "out", **options)
+        write_report(by_scene(a=[1, 2], b=[3, 5]), "score", tmp_path / "out", **options)
     assert not list(tmp_path.iterdir())
-
-
-def test_a_foreign_page_is_refused_before_any_work(tmp_path):
-    (tmp_path / "index.html").write_text("mine")
-    with raises(FileExistsError, "'index.html', which no report wrote"):
-        write_report(pd.DataFrame(), "rri", tmp_path)
-
-
-def test_a_new_report_replaces_only_the_files_of_the_old_one(tmp_path):
-    _folder.publish(tmp_path, {"a.csv": b"1", "stale.csv": b"1", "edited.tex": b"1"})
-    (tmp_path / "edited.tex").write_text("mine")
-    (tmp_path / "notes.txt").write_text("mine")
-    (tmp_path / "link.pdf").symlink_to("nowhere")
-    for name in "edited.tex", "notes.txt", "link.pdf":
-        with raises(FileExistsError, name):
-            _folder.publish(tmp_path, {"a.csv": b"2", name: b"2"})
-    (tmp_path / "link.pdf").unlink()
-    _folder.publish(tmp_path, {"a.csv": b"3"})
-    visible = {name: data for name, data in contents(tmp_path).items() if name[0] != "."}
-    assert visible == {"a.csv": b"3", "edited.tex": b"mine", "notes.txt": b"mine"}
-
-
-@pytest.mark.parametrize("moves", range(4))
-def test_an_interrupted_report_leaves_the_earlier_one_whole(tmp_path, monkeypatch, moves):
-    _folder.publish(tmp_path, {"a.csv": b"1", "stale.csv": b"1", "index.html": b"1"})
-    before, replace, calls = contents(tmp_path), os.replace, iter(range(99))
-
-    def interrupted(source, target):
-        replace(source, target)
-        if next(calls) == moves:
-            raise KeyboardInterrupt
-
-    monkeypatch.setattr(os, "replace", interrupted)
-    with pytest.raises(KeyboardInterrupt):
-        _folder.publish(tmp_path, {"a.csv": b"2", "new.csv": b"2", "index.html": b"2"})
-    assert contents(tmp_path) == before
-
-
-def test_the_list_of_files_version_1(tmp_path):
-    listed = tmp_path / ".rri-metrics-report.json"
-    shutil.copy(STORED / "report-files-v1.json", listed)
-    (tmp_path / "index.html").write_bytes(b"page")
-    assert _folder.replaceable(tmp_path, ["index.html"]) == {"index.html": b"page"}
-    listed.write_text('{"version": 2}')
-    with raises(FileExistsError, "newer rri-metrics"):
-        _folder.replaceable(tmp_path, [])
-
-
-def test_the_method_claims_no_bootstrap_where_each_task_has_one_run(tmp_path):
-    table = training().query("policy == @NAMES[0] and seed == 0").drop(columns="seed")
-    method = write_report(table, "score", tmp_path).read_text().partition("<h2>Method")[2]
-    assert pd.read_csv(tmp_path / "curves-score.csv").low.isna().all()
-    assert "one value for each task: the mean" in method
-    assert "the curves have no intervals" in method
-    assert "resample" not in method

@@ -1,4 +1,8 @@
-"""One page that says which policy is better, with its tables and figures as files beside it."""
+"""One page that says which policy is better, with its tables and figures as files beside it.
+
+`page` puts it together: the sentences of `answer`, the exhibits that `sections` picks for each of
+the `subjects`, the `notes` and the `method`. No statistic is calculated here.
+"""
 
 import os
 from collections.abc import Hashable, Iterable, Sequence
@@ -37,8 +41,14 @@ def write_report(
 ) -> Path:
     """Write `index.html` into the folder `out`, with each table and figure as files beside it.
 
-    The page shows what the data allows, with the numbers that the other functions give. Notes
-    stand on the page instead of being raised as warnings.
+    The page opens with a sentence per score that says who is best. Then come the `policy_table`,
+    what the data allows of the other functions' results, the score of every scene and run, and the
+    method. Notes stand on the page instead of being raised as warnings.
+
+    The page needs no other file. It holds a copy of each one of up to 2 MiB, draws up to 200
+    tasks, draws single runs where a policy has up to 30, and shows up to 20,000 cells of a list
+    of scenes or runs. The optimality gap is left out for a score that is scaled, plainly not
+    normalised, or not better when higher.
 
     Args:
         table: One row per rollout, per run, or per run and step.
@@ -46,7 +56,8 @@ def write_report(
         out: The folder. An earlier report there is replaced, or left whole if this one fails.
         title: The page's heading.
         baseline: The policy that the others are compared with.
-        by: As in `policy_table`.
+        by: As in `policy_table`. The later sections pool its labels if those only sort the scenes
+            or tasks, and otherwise come once for each label.
         steps: This and `statistic` are as in `learning_curves`.
         bootstrap: This, `resamples` and `seed` are as in `aggregate_scores`.
         files: Where the rows came from, for the section on the method.

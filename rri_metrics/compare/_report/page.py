@@ -1,105 +1,107 @@
 """From a study to the page and the files beside it."""
 
-import re
-from collections.abc import Iterator, Sequence
+import base64
+import sys
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple
+
+from tqdm import tqdm
 
 from rri_metrics import __version__
-from rri_metrics.compare._aggregate import aggregates, benchmark, improvements, profiles
-from rri_metrics.compare._comparison import differences, plot_comparison, summary
-from rri_metrics.compare._curves import bands, panels
-from rri_metrics.compare._finding import Finding
+from rri_metrics._notes import Note, Several
 from rri_metrics.compare._policy_table import tabulate
+from rri_metrics.compare._report import listings
+from rri_metrics.compare._report.answer import answer
+from rri_metrics.compare._report.exhibit import Exhibit, encoded
+from rri_metrics.compare._report.method import method
+from rri_metrics.compare._report.notes import pieces, placed
 from rri_metrics.compare._report.request import PAGE, ReportRequest
-from rri_metrics.compare._show import figures, plots, tables
+from rri_metrics.compare._report.sections import jobs
+from rri_metrics.compare._report.subjects import subjects
+from rri_metrics.compare._show import figures, tables
 from rri_metrics.compare._show.folder import publish
-from rri_metrics.compare._study.compared import compared
-from rri_metrics.compare._study.scores import Score
+from rri_metrics.compare._stats.statistics import AGGREGATES
+from rri_metrics.compare._study.options import one_of
 from rri_metrics.compare._study.study import Study
 from rri_metrics.compare._verdicts import standings
 
-
-class Exhibit(NamedTuple):
-    finding: Finding
-    drawing: figures.Drawing | None = None
-
-    def files(self, name: str) -> dict[str, bytes]:
-        files = {f"{name}.csv": _encoded(tables.csv(self.finding.frame))}
-        if self.finding.tables:
-            files[f"{name}.tex"] = _encoded(tables.latex(self.finding.tables))
-        if self.drawing is not None:
-            files[f"{name}.pdf"] = self.drawing.pdf
-        return files
+_FIRST = "Policies"
+_TYPES = {"csv": "text/csv", "tex": "application/x-tex", "pdf": "application/pdf"}
+# A larger file is only named on the page, so that the page stays small enough to send.
+_MOST_EMBEDDED_BYTES = 2 * 2**20
 
 
 def write_page(study: Study, request: ReportRequest, folder: Path) -> Path:
-    exhibits = {"policies": Exhibit(tabulate(study, list(standings(study))))}
-    sections = {"Policies": ["policies"]}
-    with figures.style():
-        for score, suffix in zip(study.scores, _suffixes(study.scores), strict=True):
-            for heading, name, exhibit in _exhibits(study, score, request):
-                exhibits[name + suffix] = exhibit
-                sections.setdefault(heading, []).append(name + suffix)
-    notes = [*request.notes, *(note for own in exhibits.values() for note in own.finding.notes)]
-    beside = {name: exhibit.files(name) for name, exhibit in exhibits.items()}
+    one_of("statistic", request.statistic, AGGREGATES)
+    results = list(standings(study))
+    frame, shown, _ = tabulate(study, results)
+    sections: dict[str, dict[str, Exhibit]] = defaultdict(dict)
+    notes: dict[str, dict[str, list[Note]]] = defaultdict(lambda: defaultdict(list))
+    sections[_FIRST]["policies"] = Exhibit(frame, shown)
+    for result in results:
+        notes[_FIRST][result.name] += result.notes
+
+    topics = subjects(study, results)
+    todo = [
+        (job, suffix, subject.name)
+        for suffix, subject in topics.items()
+        for job in jobs(subject, request)
+    ]
+    todo.sort(key=lambda item: item[0].place)
+    kinds, with_intervals = set(), set()
+    hidden = sys.stderr is None or not sys.stderr.isatty()
+    with figures.style(), tqdm(todo, unit="result", leave=False, disable=hidden) as bar:
+        for job, suffix, name in bar:
+            bar.set_description(job.name + suffix)
+            exhibit = sections[job.heading][job.name + suffix] = job.make()
+            notes[job.heading][name] += exhibit.notes
+            if len(exhibit.frame):
+                kinds.add(job.name)
+            if "low" in exhibit.frame and exhibit.frame["low"].notna().any():
+                with_intervals.add(job.name)
+
+    counts = listings.counts(study)
+    exhibits = {name: own for section in sections.values() for name, own in section.items()}
+    beside = {name: own.files(name) for name, own in {**exhibits, "counts": counts}.items()}
+    lines = placed(notes)
+    lines[_FIRST] = [*dict.fromkeys(request.notes), *lines[_FIRST]]
     page = tables.html(
         "report.html",
         request=request,
+        answers=[(result.name, answer(result)) for result in results],
+        has_labels=bool(study.roles.by),
         sections=sections,
-        results=exhibits,
+        notes=lines,
+        pieces=partial(pieces, spell=request.spell),
+        method=method(study, [*results, *topics.values()], request, kinds, with_intervals),
+        font_notes=_font_notes(study, exhibits),
+        counts=counts,
         beside=beside,
-        notes=[note.worded(request.spell) for note in dict.fromkeys(notes)],
+        link=_link,
+        data_url=_data_url,
         version=__version__,
     )
     contents = {name: data for own in beside.values() for name, data in own.items()}
-    publish(folder, {**contents, PAGE: _encoded(page)})
+    publish(folder, {**contents, PAGE: encoded(page)})
     return folder / PAGE
 
 
-def _exhibits(
-    study: Study, score: Score, request: ReportRequest
-) -> Iterator[tuple[str, str, Exhibit]]:
-    scores, how, baseline = compared(study, score), request.resampling, None
-    if request.baseline is not None and len(study.policies) > 1:
-        baseline = study.find_policy("baseline", request.baseline)
-    if scores.poolable:
-        name = "means" if baseline is None else "differences"
-        found = summary(scores) if baseline is None else differences(scores, baseline)
-        plot = partial(plot_comparison, scores, found.frame, baseline)
-        drawing = figures.rows(plot, found.frame["policy"], found.tables[0].title)
-        yield name.capitalize(), name, Exhibit(found, drawing)
-    if study.steps is not None and scores.poolable:
-        found = bands(panels(study, score, request.steps, by_task=False), request.statistic, how)
-        drawing = figures.lines(plots.plot_learning_curves, found.frame, "Learning curves")
-        yield "Learning curves", "curves", Exhibit(found._replace(tables=[]), drawing)
-    if study.steps is not None and len(scores.tasks) > 1:
-        found = bands(panels(study, score, request.steps, by_task=True), request.statistic, how)
-        drawing = figures.curves_by_task(found.frame)
-        yield "Curves by task", "task-curves", Exhibit(found._replace(tables=[]), drawing)
-    if not (study.roles.task and study.roles.run):
-        return
-    runs = benchmark(study, score)
-    if scores.poolable:
-        found = aggregates(runs, how)
-        yield "Aggregates", "aggregates", Exhibit(found, figures.aggregates(found.frame))
-        found = profiles(runs, how)
-        drawing = figures.lines(plots.plot_performance_profile, found.frame, "Performance profile")
-        yield "Performance profile", "profile", Exhibit(found, drawing)
-    if baseline is not None and score.sign:
-        found = improvements(runs, [(x, baseline) for x in study.policies if x != baseline], how)
-        yield "Probability of improvement", "improvement", Exhibit(found)
+def _font_notes(study: Study, exhibits: Mapping[str, Exhibit]) -> Sequence[Note]:
+    labels = [*study.labels["policy"], *study.labels["task"], *study.labels["by"]]
+    lacking = figures.undrawable([*labels, *(score.title for score in study.scores)])
+    if not lacking or all(exhibit.drawing is None for exhibit in exhibits.values()):
+        return []
+    return [Note("The font of the PDF files lacks letters of ", Several.quoted(lacking), ".")]
 
 
-def _suffixes(scores: Sequence[Score]) -> list[str]:
-    """Ends of file names that are safe on any system, and differ also where case is ignored."""
-    names = ["_".join(re.findall(r"[a-z0-9]+", str(own.name).lower()))[:60] for own in scores]
-    if len(set(names)) < len(names) or not all(names):
-        names = [f"{number}_{name}" for number, name in enumerate(names, 1)]
-    return [f"-{name}" for name in names]
+def _link(name: str, data: bytes) -> str:
+    """The file itself, so that the link works when the page is sent alone."""
+    if len(data) > _MOST_EMBEDDED_BYTES:
+        return ""
+    return _data_url(_TYPES[name.rpartition(".")[2]], data)
 
 
-def _encoded(text: str) -> bytes:
-    # The name of a file need not be valid Unicode.
-    return f"{text}\n".encode(errors="backslashreplace")
+def _data_url(kind: str, data: bytes) -> str:
+    return f"data:{kind};base64,{base64.b64encode(data).decode()}"

@@ -1,27 +1,35 @@
 """The figures of a report: a PDF for the paper, and pictures that fit a page of any width."""
 
-import base64
 import io
-from collections.abc import Callable, Iterable
-from contextlib import AbstractContextManager
-from typing import Any, NamedTuple
+import warnings
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import NamedTuple
 
 import matplotlib.style
 import pandas as pd
+from matplotlib.axes import Axes
 from matplotlib.colors import to_hex
 from matplotlib.figure import Figure
+from matplotlib.font_manager import findfont, get_font
 
-from rri_metrics.compare._show import plots
-from rri_metrics.compare._show.tables import printable
+from rri_metrics.compare._show.canvas import NAME_ROOM, Canvas, em, height_of
+from rri_metrics.compare._show.draw import add_panels, draw_bars, draw_panels, statistic_name
+from rri_metrics.compare._show.labels import as_label, ems, printable
+from rri_metrics.compare._show.lines import Backdrop, draw_bands, styles_of
 
 # In inches. The text of a figure this wide can still be read on a phone.
-_WIDTH = 4.8
-_FEW_PANELS = 9
+_WIDTH = 4.4
+_LINES_HEIGHT = 2.85
+_LARGE_PANEL, _SMALL_PANEL, _FEW_PANELS = (3.4, 2.2), (2.2, 1.55), 9
+_STATISTIC_WIDTH = 2.1
 _DASH_ARRAYS = {"-": "none", "--": "7 3", ":": "2 3", "-.": "9 3 2 3"}
+_FONT = "DejaVu Sans"
 _STYLE = {
     "axes.spines.top": False,
     "axes.spines.right": False,
     "font.size": 9,
+    "font.sans-serif": [_FONT],
     "pdf.fonttype": 42,  # Many venues refuse the default, Type 3.
     "svg.fonttype": "none",  # The browser has letters that our font lacks.
     "svg.hashsalt": "rri-metrics",  # The same data gives the same bytes.
@@ -29,107 +37,119 @@ _STYLE = {
 
 
 class Picture(NamedTuple):
-    source: str
-    description: str
+    svg: bytes
     inches: float
+    title: str = ""  # The page writes it, as it does the legend, since there it can wrap.
 
 
 class Drawing(NamedTuple):
     pdf: bytes
     pictures: list[Picture]
-    # The page draws the legend, since there it can wrap: name, colour and dashes.
-    legend: list[tuple[str, str, str]]
+    legend: list[tuple[str, str, str]]  # Name, colour and dashes.
+    has_cut_band: bool = False
+    has_widened_line: bool = False
 
 
-def style() -> AbstractContextManager[None]:
+@contextmanager
+def style() -> Iterator[None]:
     """The same look whatever the caller's settings are."""
-    return matplotlib.style.context(["default", _STYLE])
+    with matplotlib.style.context(["default", _STYLE]), warnings.catch_warnings():
+        # One for each letter in each figure. `undrawable` finds the labels instead.
+        warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
+        yield
 
 
-def rows(plot: Callable[[Any], object], labels: Iterable[object], description: str) -> Drawing:
+def undrawable(labels: Iterable[object]) -> list[object]:
+    """Those with a letter that the font of the PDF files lacks."""
+    letters = get_font(findfont(_FONT)).get_charmap()
+    return [label for label in labels if any(ord(x) not in letters for x in printable(label))]
+
+
+def rows(draw: Callable[[Figure], Axes]) -> Drawing:
     """Of a plot with one labelled row under the other."""
-    names = list(labels)
-    figure = _figure(3.2 + max(_label_width(names), 0.6), 1.1 + 0.28 * len(names))
-    ax = figure.subplots()
-    plot(ax)
-    ax.set_ylabel("")
-    return Drawing(_saved(figure, "pdf"), [_picture(figure, description)], [])
+    figure = _figure(_WIDTH)
+    draw(figure).set_ylabel("")
+    _lay_out(figure)
+    return Drawing(_saved(figure, "pdf"), [_picture(figure)], [])
 
 
-def lines(plot: Callable[..., object], result: pd.DataFrame, description: str) -> Drawing:
-    """Of a plot with a line for each policy."""
-    figure = _figure(_WIDTH + 0.7 + _label_width(result["policy"].unique()), 3.1)
-    ax = figure.subplots()
-    plot(result, ax)
+def lines(draw: Callable[[Figure], Axes], result: pd.DataFrame) -> Drawing:
+    """Of a plot with a line for each policy of `result`."""
+    figure = _figure(_WIDTH)
+    ax = draw(figure)
     pdf = _saved(figure, "pdf")
     ax.legend_ = None
-    figure.set_figwidth(_WIDTH)
-    return Drawing(pdf, [_picture(figure, description)], _legend(result))
+    figure.set_size_inches(_WIDTH, _LINES_HEIGHT + height_of(ax.get_xlabel()) * em())
+    return Drawing(pdf, [_picture(figure)], _legend(result), *_oddities(ax, result))
 
 
-def curves_by_task(result: pd.DataFrame) -> Drawing:
+def curves_by_task(result: pd.DataFrame, backdrops: Mapping[Hashable | None, Backdrop]) -> Drawing:
     """One PDF of all panels, and a picture of each, so that they can flow."""
-    figure, tasks = _figure(1, 1), dict(iter(result.groupby("task", sort=False)))
-    axes = plots.plot_learning_curves(result, plots.panels(figure, len(tasks)))[1]
-    width, height = (3.4, 2.3) if len(tasks) <= _FEW_PANELS else (2.1, 1.65)
-    pictures = []
-    for twin, (task, own) in zip(axes, tasks.items(), strict=True):
-        panel = Figure(figsize=(width, height))
-        # Fixed margins line the panels up, and take half the time of a layout.
-        ax = panel.add_axes((0.48 / width, 0.26 / height, 1 - 0.63 / width, 1 - 0.5 / height))
-        plots.draw_curves(ax, own, task)
-        ax.tick_params(labelsize="small")
-        # The band of a few runs can be so wide that it would flatten the curves.
-        if room := (own["value"].max() - own["value"].min()) / 3:
-            low, high = ax.get_ylim()
-            for target in ax, twin:
-                target.set_ylim(
-                    max(low, own["value"].min() - room), min(high, own["value"].max() + room)
-                )
-        pictures.append(_picture(panel, f"Learning curves on {task!s}"))
-    return Drawing(_saved(figure, "pdf"), pictures, _legend(result))
+    tasks, pictures, oddities = result.groupby("task", sort=False), [], []
+    for task, own in tasks:
+        panel = _figure(*(_LARGE_PANEL if tasks.ngroups <= _FEW_PANELS else _SMALL_PANEL))
+        draw_bands(panel.add_subplot(), own, "step", backdrops[task])
+        _lay_out(panel)
+        pictures.append(_picture(panel, printable(task)))
+        oddities.append(_oddities(panel.axes[0], own))
+    figure = _figure(_WIDTH)
+    _lay_out(draw_panels(add_panels(figure, result), result, backdrops))
+    anywhere = map(any, zip(*oddities, strict=True))
+    return Drawing(_saved(figure, "pdf"), pictures, _legend(result), *anywhere)
 
 
 def aggregates(result: pd.DataFrame) -> Drawing:
     """A panel for each statistic, with a row for each policy."""
-    statistics = dict(iter(result.groupby("statistic", sort=False)))
-    names = result["policy"].unique()
-    margin, height = _label_width(names), 0.8 + 0.2 * len(names)
-    figure = _figure(margin + 2 * len(statistics), height)
-    axes = figure.subplots(1, len(statistics), sharey=True)
+    statistics, names = result.groupby("statistic", sort=False), list(result["policy"].unique())
+    margin = max(ems(as_label(name, NAME_ROOM)) for name in names) * em()
+    figure = _figure(margin + _STATISTIC_WIDTH * statistics.ngroups)
+    axes = figure.subplots(1, statistics.ngroups, sharey=True, squeeze=False)[0]
     pictures = []
-    for ax, (name, own) in zip(axes, statistics.items(), strict=True):
-        panel = _figure(margin + 1.7, height)
-        for target in ax, panel.subplots():
-            plots.draw_statistic(target, own, str(name))
-        pictures.append(_picture(panel, f"The {name!s} of each policy, with its interval"))
+    for ax, (statistic, own) in zip(axes, statistics, strict=True):
+        panel = _figure(margin + _STATISTIC_WIDTH)
+        xlabel = f"{statistic_name(str(statistic))} of {result.attrs['score']}"
+        for canvas in Canvas(ax), Canvas(panel):
+            draw_bars(canvas.rows(names, xlabel, row=1.8), own, names, styles_of(result))
+        ax.set_xlabel(panel.axes[0].get_xlabel())
+        figure.set_figheight(max(panel.get_figheight(), figure.get_figheight()))
+        _lay_out(panel)
+        pictures.append(_picture(panel))
+    _lay_out(figure)
     return Drawing(_saved(figure, "pdf"), pictures, [])
 
 
-def _figure(width: float, height: float) -> Figure:
+def _figure(width: float, height: float = 0.5) -> Figure:
     # Not through pyplot, which would keep it open and might show it.
     return Figure(figsize=(width, height), layout="constrained")
 
 
-def _label_width(labels: Iterable[object]) -> float:
-    return 0.072 * max(len(printable(label)) for label in labels)
+def _lay_out(figure: Figure) -> None:
+    """Once and for all. Left to `savefig`, it would take a whole extra drawing for each file."""
+    if (engine := figure.get_layout_engine()) is not None:
+        engine.execute(figure)
+    figure.set_layout_engine(None)
+
+
+def _oddities(ax: Axes, result: pd.DataFrame) -> tuple[bool, bool]:
+    """What a caption should explain: whether a band is cut, and whether a line was widened."""
+    low, high = ax.get_ylim()
+    cut = bool(result["low"].min() < low or result["high"].max() > high)
+    return cut, any(
+        line.get_linewidth() > matplotlib.rcParams["lines.linewidth"] for line in ax.lines
+    )
 
 
 def _legend(result: pd.DataFrame) -> list[tuple[str, str, str]]:
     shown = set(map(str, result["policy"].unique()))
     return [
         (printable(name), to_hex(look["color"]), _DASH_ARRAYS[look["linestyle"]])
-        for name, look in plots.styles_of(result).items()
+        for name, look in styles_of(result).items()
         if name in shown
     ]
 
 
-def _picture(figure: Figure, description: str) -> Picture:
-    """As an image, an SVG can run no script, and its ids cannot clash with another's."""
-    encoded = base64.b64encode(_saved(figure, "svg")).decode()
-    return Picture(
-        f"data:image/svg+xml;base64,{encoded}", printable(description), figure.get_figwidth()
-    )
+def _picture(figure: Figure, title: str = "") -> Picture:
+    return Picture(_saved(figure, "svg"), figure.get_figwidth(), title)
 
 
 def _saved(figure: Figure, kind: str) -> bytes:

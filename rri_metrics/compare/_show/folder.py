@@ -1,7 +1,7 @@
 """Replace the files of a report, all of them or none, and never anyone else's.
 
 A hidden list in the folder holds the SHA-256 of what was written. A file that is not on it, or
-that was edited since, is the user's.
+that was edited since, is the user's. A hidden lock makes reports into one folder take turns.
 """
 
 import hashlib
@@ -11,21 +11,46 @@ import tempfile
 from collections.abc import Collection, Mapping
 from pathlib import Path
 
+from filelock import FileLock
+
 from rri_metrics._wording import some
 
 _LIST = ".rri-metrics-report.json"
+_LOCK = ".rri-metrics-report.lock"
 _VERSION = 1
+_SECONDS_TO_WAIT = 60
 
 
 def replaceable(folder: Path, names: Collection[str]) -> dict[str, bytes]:
     """The files of the earlier report. Raises if someone else's file has one of `names`."""
+    if not (folder / _LOCK).exists():  # A mere look leaves nothing behind.
+        return _earlier(folder, names)
+    with FileLock(folder / _LOCK, timeout=_SECONDS_TO_WAIT):
+        return _earlier(folder, names)
+
+
+def publish(folder: Path, files: Mapping[str, bytes]) -> None:
+    """Put `files` in place, in their order, and remove the rest of the earlier report."""
+    folder.mkdir(parents=True, exist_ok=True)
+    with FileLock(folder / _LOCK, timeout=_SECONDS_TO_WAIT):
+        _replace(folder, _earlier(folder, files), files)
+
+
+def _earlier(folder: Path, names: Collection[str]) -> dict[str, bytes]:
     if not os.path.lexists(folder):
         return {}
     digests = _listed(folder / _LIST)
     files = (path for path in folder.iterdir() if path.is_file() and not path.is_symlink())
     found = {path.name: path.read_bytes() for path in files if path.name in digests}
     ours = {name: data for name, data in found.items() if _digest(data) in digests[name]}
-    if taken := [name for name in names if name not in ours and os.path.lexists(folder / name)]:
+    taken = [name for name in names if name not in ours and os.path.lexists(folder / name)]
+    if taken and not digests:
+        raise FileExistsError(
+            f"{folder} holds {some(taken)}, but not {_LIST}, the hidden list of what a report "
+            "wrote. If this is a copy of a report, copy that list too, or delete the old report's "
+            "files. Otherwise choose another folder."
+        )
+    if taken:
         raise FileExistsError(
             f"{folder} holds {some(taken)}, which no report wrote or which changed since. "
             "Move that away, or choose another folder."
@@ -33,9 +58,7 @@ def replaceable(folder: Path, names: Collection[str]) -> dict[str, bytes]:
     return ours
 
 
-def publish(folder: Path, files: Mapping[str, bytes]) -> None:
-    """Put `files` in place, in their order, and remove the rest of the earlier report."""
-    old = replaceable(folder, files)
+def _replace(folder: Path, old: dict[str, bytes], files: Mapping[str, bytes]) -> None:
     # The list goes first and names both reports, so a killed process leaves no file disowned.
     digests = {
         name: sorted({_digest(report[name]) for report in (old, files) if name in report})
@@ -45,7 +68,6 @@ def publish(folder: Path, files: Mapping[str, bytes]) -> None:
     if (folder / _LIST).exists():
         old[_LIST] = (folder / _LIST).read_bytes()
 
-    folder.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".rri-metrics-", dir=folder) as staging:
         # Both are written out first: going back must not need room on a full disk.
         for age, report in {"old": old, "new": new}.items():
@@ -77,7 +99,7 @@ def _listed(path: Path) -> dict[str, list[str]]:
         pass
     raise FileExistsError(
         f"{path} is damaged or from a newer rri-metrics, so the report's files cannot be told "
-        "from yours. Choose another folder."
+        "from yours. Delete it and the old report's files, or choose another folder."
     )
 
 

@@ -3,13 +3,16 @@
 import math
 import re
 import textwrap
-import unicodedata
 from collections.abc import Callable, Mapping, Sequence
-from itertools import groupby
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+
+from rri_metrics.compare._show.cells import Column as Column
+from rri_metrics.compare._show.cells import Table as Table
+from rri_metrics.compare._show.labels import is_wide, words
+from rri_metrics.compare._show.labels import printable as printable
 
 _LATEX = str.maketrans(
     {char: f"\\{char}" for char in "&%$#_{}"}
@@ -25,43 +28,7 @@ _LATEX = str.maketrans(
         "`": r"\textasciigrave{}",
     }
 )
-_UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff\ufffe\uffff]")
-_CODE = re.compile(r"`((?:bootstrap|bounds|normalize_scores|paired|resamples)[^`]*)`")
-
-
-class Column(NamedTuple):
-    cells: list[str]  # The heading comes first.
-    numeric: bool
-    # If given, each cell is followed by its interval, and marked as "best", "tied" or "".
-    intervals: Sequence[str] = ()
-    marks: Sequence[str] = ()
-    arrow: str = ""  # After the heading: "↑", "↓" or nothing.
-    group: str = ""  # A heading above those of several columns.
-
-
-class Table(NamedTuple):
-    title: str
-    columns: list[Column]
-    rule: int = 0  # The number of rows above a rule, if there is one.
-    footnote: str = ""  # What marks a cell stands in it as "<best>" and "<tied>".
-
-    @property
-    def groups(self) -> list[tuple[str, list[Column]]]:
-        """The columns under each upper heading, if there are any."""
-        if not any(column.group for column in self.columns):
-            return []
-        return [(name, list(own)) for name, own in groupby(self.columns, lambda c: c.group)]
-
-    def by_group(self) -> list["Table"]:
-        """A table for each upper heading, or else this one alone. They have no footnote."""
-        labels = self.columns[0]
-        return [
-            Table(name, [labels, *(column._replace(group="") for column in own)], self.rule)
-            for name, own in self.groups[1:] or [("", self.columns[1:])]
-        ]
-
-    def explained(self, best: str = "Bold", tied: str = "Underlined") -> str:
-        return self.footnote.replace("<best>", best, 1).replace("<tied>", tied, 1)
+_CODE = re.compile(r"`(\w+=[^`]*)`")
 
 
 class _Style(NamedTuple):
@@ -75,11 +42,6 @@ class _Style(NamedTuple):
 
 
 _TEXT = _Style(str, str, {"best": "{}*", "tied": "{}~", "": "{} "})
-
-
-def printable(label: object) -> str:
-    """`label` on one line, with its control characters spelled out."""
-    return _UNPRINTABLE.sub(lambda c: ascii(c[0])[1:-1], str(label))
 
 
 def table(title: str, frame: pd.DataFrame, interval: str) -> Table:
@@ -195,8 +157,9 @@ def html(template: str, **values: object) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    # Every other piece is an option that a note names, such as `bounds`.
+    # Every other piece is an option that a note names, such as `bounds=`.
     environment.filters["around_code"] = _CODE.split
+    environment.filters.update(printable=printable, words=words)
     return environment.get_template(template).render(**values)
 
 
@@ -307,4 +270,4 @@ def _padded(cell: str, width: int, flush_right: bool = False) -> str:
 
 def _width(cell: str) -> int:
     """In terminal columns: East Asian letters take two."""
-    return sum(1 + (unicodedata.east_asian_width(char) in "WF") for char in cell)
+    return sum(1 + is_wide(char) for char in cell)
