@@ -43,7 +43,8 @@ class Grouped(MergeableMetric[GroupedState]):
 
     `compute()` and `describe()` give the metric's own keys, `<group>/<key>`, and
     `mean_over_groups/<key>`, in which every group that has samples weighs the same. Groups may
-    appear at any time and differ between ranks. `reset()` forgets them.
+    appear at any time and differ between ranks. `reset()` forgets them. If a group and a key
+    spell another key, as `a` and `x` do `a/x`, the results raise `ValueError`.
 
     Args:
         metric: One that averages over the rows of its batches: `SelectedRolloutMetrics`,
@@ -63,11 +64,9 @@ class Grouped(MergeableMetric[GroupedState]):
 
     def __init__(self, metric: Metric, **metric_kwargs: Any) -> None:
         if not isinstance(metric, MomentsMetric):
-            got = (
-                f"the class {metric.__name__}"
-                if isinstance(metric, type)
-                else type(metric).__name__
-            )
+            got = type(metric).__name__
+            if isinstance(metric, type):
+                got = f"the class {metric.__name__}"
             raise ValueError(
                 "Expected `metric` to be one that averages over rows, such as "
                 f"SelectedRolloutMetrics() or a SampleMetrics, got {got}. EpisodeMetrics has "

@@ -1,47 +1,22 @@
-"""The SQLite file of a run: its schema, transactions, checksums and errors."""
+"""The SQLite file of a run: its connection, transactions, checks and errors."""
 
-import json
 import os
 import sqlite3
 import time
 import weakref
-import zlib
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeAlias, TypeVar
 
+from rri_metrics.logs._run import schema
 from rri_metrics.logs._run.place import OpenedFile, WriterLock
 
 T = TypeVar("T")
 SqlRow: TypeAlias = tuple[Any, ...]
 
-_APPLICATION_ID = int.from_bytes(b"rriR", "big")
-_VERSION = 1
 _LOCK_TIMEOUT = 60.0
 _CLOSE_TIMEOUT = 5.0
-
-# Every row ends in the checksum of its other columns.
-_TABLES = {
-    "series": """
-        name TEXT, scale TEXT, labels TEXT, env TEXT, id INTEGER UNIQUE,
-        ordered INTEGER, episodic INTEGER, own_numbering INTEGER, from_one INTEGER,
-        rl_step INTEGER, episode INTEGER, minor INTEGER, top_episode INTEGER,
-        points INTEGER, last_message TEXT,
-        checksum INTEGER, PRIMARY KEY (name, scale, labels, env)""",
-    "chunks": """
-        series INTEGER, number INTEGER, points INTEGER, width INTEGER,
-        low_episode INTEGER, top_episode INTEGER, top_rl_step INTEGER,
-        coordinates BLOB, data BLOB,
-        checksum INTEGER, PRIMARY KEY (series, number)""",
-    "attributes": """
-        env TEXT, episode INTEGER, path TEXT, value TEXT,
-        checksum INTEGER, PRIMARY KEY (env, episode, path)""",
-    "config": "key TEXT PRIMARY KEY, value TEXT, checksum INTEGER",
-}
-_SCHEMA = [f"CREATE TABLE {table} ({' '.join(sql.split())})" for table, sql in _TABLES.items()]
-# Only a shortcut, so no part of the format: a file gets it with the next write.
-_INDEX = "CREATE INDEX IF NOT EXISTS series_by_env ON series (env, name)"
 
 
 class Database:
@@ -98,7 +73,7 @@ class Database:
             self._begin(write)
             result = job()
             if write:
-                self.execute(_INDEX)
+                self.execute(schema.INDEX)
             if len(self._opened) < 2:  # SQLite opens the log with its first read
                 self._opened = self._inodes()
             self.execute("COMMIT")
@@ -121,13 +96,13 @@ class Database:
     def put(self, table: str, *row: object) -> None:
         """Insert a row, or replace the one with its key."""
         marks = "?, " * len(row)
-        self.execute(f"REPLACE INTO {table} VALUES ({marks}?)", *row, _checksum(row))
+        self.execute(f"REPLACE INTO {table} VALUES ({marks}?)", *row, schema.row_checksum(row))
 
     def rows(self, table: str, clause: str = "", *parameters: object) -> Iterator[SqlRow]:
         """The rows that `clause` selects, each checked against its checksum."""
         self._cursors.add(cursor := self._connected().cursor())
         for row in cursor.execute(f"SELECT * FROM {table} {clause}", parameters):
-            if _checksum(row[:-1]) != row[-1]:
+            if schema.row_checksum(row[:-1]) != row[-1]:
                 raise self._damaged(f"a checksum in the table `{table}` does not match")
             yield row[:-1]
 
@@ -245,10 +220,10 @@ class Database:
     def _create(self) -> None:
         def create_tables() -> None:
             if self._check_identity():  # another process may have been faster
-                for statement in _SCHEMA:
+                for statement in schema.SCHEMA:
                     self.execute(statement)
-                self.execute(f"PRAGMA application_id = {_APPLICATION_ID}")
-                self.execute(f"PRAGMA user_version = {_VERSION}")
+                self.execute(f"PRAGMA application_id = {schema.APPLICATION_ID}")
+                self.execute(f"PRAGMA user_version = {schema.VERSION}")
 
         self.transact(create_tables, write=True)
         # With a write-ahead log, readers and the writer do not wait for each other.
@@ -271,15 +246,15 @@ class Database:
         size = 0 if self.path is None else self.path.stat().st_size
         if size == 0:
             return True
-        if application != _APPLICATION_ID:
+        if application != schema.APPLICATION_ID:
             raise ValueError(f"{self._name} is not the database of a run.")
-        if version > _VERSION:
+        if version > schema.VERSION:
             raise ValueError(
-                f"{self._name} has schema version {version}, newer than {_VERSION}; "
+                f"{self._name} has schema version {version}, newer than {schema.VERSION}; "
                 "upgrade rri-metrics."
             )
-        schema = {sql for [sql] in self.execute("SELECT sql FROM sqlite_master")}
-        if version != _VERSION or not schema.issuperset(_SCHEMA):
+        found = {sql for [sql] in self.execute("SELECT sql FROM sqlite_master")}
+        if version != schema.VERSION or not found.issuperset(schema.SCHEMA):
             raise self._damaged("its tables are not those of a run")
         # SQLite would read the rest of the page as zeros. With a log, the log holds that page.
         if size % page_size and not self._log_size():
@@ -290,7 +265,7 @@ class Database:
         [finding] = self.execute("PRAGMA integrity_check(1)").fetchone()
         if finding != "ok":
             raise self._damaged(finding.splitlines()[-1])
-        for table in _TABLES:
+        for table in schema.TABLES:
             for _ in self.rows(table):
                 pass
         stored = self.execute("SELECT series, sum(points) FROM chunks GROUP BY series")
@@ -319,12 +294,3 @@ class Database:
             ):
                 return OSError(f"{self._name} cannot be used: {error}.")
         return self._damaged(error)
-
-
-def _checksum(row: tuple[object, ...]) -> int:
-    """The CRC-32 of the row's numbers and texts as a JSON list, followed by its blobs."""
-    checksum = zlib.crc32(json.dumps([x for x in row if not isinstance(x, bytes)]).encode())
-    for blob in row:
-        if isinstance(blob, bytes):
-            checksum = zlib.crc32(blob, checksum)
-    return checksum
