@@ -277,6 +277,7 @@ def test_empty_and_foreign_files_are_refused(save, kind, content):
         ("a.xyz", "1,5;2,5;3,5\n", "1,5"),
         ("a.xyz", "1 2 3\n4 5\n6 7 8 9\n", "4 5"),
         ("a.xyz", "1 2 3\n6 7 8 9\n", "expected 3 values"),
+        ("a.xyz", "x,y,z\nn/a,2,3\n4,5,6\n", "n/a,2,3"),
         ("a.xyz", "a b c\n1 2 3\n", "header with those names"),
         ("a.xyz", " x y z\n0 1.5 2 3\n1 4 5 6\n", "may be an index"),
         ("a.xyz", "1 2\n", "x, y and z"),

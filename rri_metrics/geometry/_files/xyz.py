@@ -1,6 +1,7 @@
 """A table with a point in each row, with or without a header."""
 
 import re
+from itertools import takewhile
 
 import numpy as np
 
@@ -18,24 +19,30 @@ def read(data: bytes) -> list[Part]:
 
 def points_of(lines: list[str]) -> PointArray:
     """The columns that a header calls x, y and z, or else the first three."""
-    start = next((at for at, line in enumerate(lines) if _holds_numbers(line)), len(lines))
-    above = [line for line in lines[:start] if _content(COMMENT.sub("", line))]
-    rows = [row for line in lines[start:] if (row := _content(line))]
-    delimiter = _delimiter(rows[0]) if rows else None
-    header = next((line for line in reversed(above) if {"x", "y", "z"} <= {*_names(line)}), "")
-    if not header and (unknown := [line for line in above if _content(line)]):
-        raise ValueError(
-            "expected x, y and z as numbers with decimal points, or a header with those names, "
-            f"got {unknown[-1]!r:.80}."
-        )
+    header, rows = _header_and_rows(lines)
     if not rows:
         return np.empty((0, 3))
+    delimiter = _delimiter(rows[0])
     if "\t" in header and rows[0].count("\t") + 1 == len(_names(header)):
         delimiter = "\t"  # A label may then hold spaces.
     width = len(rows[0].split(delimiter))
     points = coordinates(rows, _columns(header, rows, width, delimiter), delimiter)
     check_width(rows, width, delimiter)
     return points
+
+
+def _header_and_rows(lines: list[str]) -> tuple[str, list[str]]:
+    """The header is the last line above the numbers that names x, y and z."""
+    top = list(takewhile(lambda line: not _holds_numbers(line), lines))
+    named = [at for at, line in enumerate(top) if {"x", "y", "z"} <= set(_names(line))]
+    header, below = (lines[named[-1]], lines[named[-1] + 1 :]) if named else ("", lines)
+    rows = [row for line in below if (row := _content(line))]
+    if rows and not header and not _holds_numbers(rows[0]):
+        raise ValueError(
+            "expected x, y and z as numbers with decimal points, or a header with those names, "
+            f"got {rows[0]!r:.80}."
+        )
+    return header, rows
 
 
 def _columns(header: str, rows: list[str], width: int, delimiter: str | None) -> list[int]:
