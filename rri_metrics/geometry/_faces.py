@@ -129,14 +129,18 @@ def _from_triangle(
     """The step from the triangle's closest spot to each point, all in the triangle's frame."""
     x, y, z = points
     is_outside = (y <= 0) | (v * x <= u * y) | (v * (base - x) <= (base - u) * y)
-    best_x, best_y = x - np.minimum(np.maximum(x, 0), base), y
+    steps = np.stack([x - np.minimum(np.maximum(x, 0), base), y, z])
+    least = steps[0] ** 2 + y**2
     for start in (0, base):  # the two edges that end at (u, v)
         run, own_x = u - start, x - start
         share = ((own_x * run + y * v) / np.maximum(run**2 + v**2, 1e-300)).clip(0, 1)
         step_x, step_y = own_x - share * run, y - share * v
-        is_closer = step_x**2 + step_y**2 < best_x**2 + best_y**2
-        best_x, best_y = np.where(is_closer, step_x, best_x), np.where(is_closer, step_y, best_y)
-    return np.stack([best_x * is_outside, best_y * is_outside, z])
+        squared = step_x**2 + step_y**2
+        is_closer, least = squared < least, np.minimum(squared, least)
+        np.putmask(steps[0], is_closer, step_x)
+        np.putmask(steps[1], is_closer, step_y)
+    steps[:2] *= is_outside
+    return steps
 
 
 def _turned(axes: np.ndarray, vectors: np.ndarray) -> np.ndarray:

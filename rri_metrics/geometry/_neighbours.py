@@ -15,10 +15,10 @@ with needs_extra("geometry"):
 class PointSearch:
     """A k-d tree without repeated points, which it could not split and would scan in each query."""
 
-    def __init__(self, points: PointArray) -> None:
+    def __init__(self, points: PointArray, leafsize: int = 64) -> None:
         self._distinct, self._repeats = without_repeats(points)
         distinct = points.take(self._distinct, axis=0)
-        self.tree = KDTree(distinct, leafsize=64, balanced_tree=False, compact_nodes=False)
+        self.tree = KDTree(distinct, leafsize, balanced_tree=False, compact_nodes=False)
 
     def nearest(
         self, points: PointArray, bound: float = math.inf, threads: int = 1
@@ -62,7 +62,7 @@ def closer_points(
     known = np.broadcast_to(known, len(samples))
     distances, nearest = np.full(len(samples), math.inf), np.zeros(len(samples), dtype=np.int64)
     if len(points):
-        search = PointSearch(points)
+        search = PointSearch(points, leafsize=32)  # Smaller leaves suit bounded searches.
         # A sample can only get closer if the points' bounding box is closer.
         gap = samples - samples.clip(search.tree.mins, search.tree.maxes)
         hopeful = np.flatnonzero(np.einsum("ij,ij->i", gap, gap) < known**2)
