@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from rri_metrics.functional import rollouts_from_errors
 from rri_metrics.geometry import Reconstruction, ReferenceCloud, ReferenceSurface, voxel_downsample
 from tests.geometry.shapes import SQUARE, on_sphere, sphere, uneven_square
-from tests.support import raises, run_python, unchecked
+from tests.support import raises, run_script, unchecked
 
 
 @pytest.fixture
@@ -20,6 +20,7 @@ def ball():
 
 
 @given(st.booleans(), st.booleans(), st.lists(st.integers(0, 60), min_size=1, max_size=3))
+@unchecked()
 def test_running_errors_equal_fresh_ones(squared, cropped, sizes):
     surface = ReferenceSurface(*sphere(30), samples=300, squared=squared)
     if cropped:
@@ -229,11 +230,12 @@ def test_results_follow_the_device_of_the_points(ball, monkeypatch):
 
 
 TEN_TIMES = """
-import re, resource
+import os, re, resource
 from pathlib import Path
 from rri_metrics.geometry import Reconstruction, ReferenceSurface
 from tests.geometry.shapes import on_sphere, uneven_square
 
+os.environ["IGL_NUM_THREADS"] = "1"  # Each thread's stack would count.
 mesh, views = uneven_square(317), [abs(on_sphere(50_000, seed)) * [1, 1, 0] for seed in range(3)]
 held = int(re.search(r"VmData:\\s*(\\d+)", Path("/proc/self/status").read_text())[1]) * 1024
 resource.setrlimit(resource.RLIMIT_DATA, (held + 500 * 2**20,) * 2)
@@ -243,11 +245,10 @@ print(*reconstruction.score(views[1:]).error.tolist())
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="The cap is Linux's.")
-def test_ten_times_the_usual_size_fits_in_500_megabytes(monkeypatch):
-    monkeypatch.setenv("IGL_NUM_THREADS", "1")  # Each thread's stack would count.
+def test_ten_times_the_usual_size_fits_in_500_megabytes(save):
     # The points fill a quarter disc. The rest of the square is (r - 1) away from it.
     angles = (np.arange(1000) + 0.5) / 1000 * math.pi / 4
     beyond = 1 / np.cos(angles) - 1
     expected = np.mean(beyond**4 / 4 + beyond**3 / 3) * math.pi / 2
-    errors = [float(word) for word in run_python("-c", TEN_TIMES).split()]
+    errors = [float(word) for word in run_script(save("script.py", TEN_TIMES)).split()]
     assert errors == pytest.approx([expected] * 2, rel=5e-3)

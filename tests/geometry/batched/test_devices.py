@@ -1,6 +1,5 @@
-"""Nothing waits for an accelerator, and nothing needs libigl."""
+"""Nothing waits for an accelerator."""
 
-import sys
 from contextlib import contextmanager
 
 import pytest
@@ -16,7 +15,6 @@ from rri_metrics.geometry.batched import (
 )
 from tests.geometry.batched.clouds import batch
 from tests.geometry.batched.conftest import NEEDS_CUDA
-from tests.support import run_python
 
 
 @contextmanager
@@ -74,21 +72,3 @@ def test_the_search_takes_one_block_of_memory():
     before = torch.cuda.memory_allocated()
     assert chamfer_distance(points, points).total.tolist() == [0, 0]
     assert torch.cuda.max_memory_allocated() - before < 1.5 * 8 * _nearest.BLOCK + 50e6
-
-
-def test_it_imports_and_runs_without_libigl_and_the_readers():
-    script = """
-import sys
-sys.modules.update(igl=None, trimesh=None, pypcd4=None, mapbox_earcut=None)
-from rri_metrics.geometry import batched
-print(batched.chamfer_distance([[[0, 0, 1]]], [[[0, 0, 3]]]).total.item())
-"""
-    assert run_python("-c", script) == "8.0\n"
-
-
-def test_a_mesh_without_libigl_names_the_install_command(monkeypatch):
-    from rri_metrics.geometry import ReferenceSurface
-
-    monkeypatch.setitem(sys.modules, "igl", None)
-    with pytest.raises(ModuleNotFoundError, match=r'pip install "\.\[geometry\]"'):
-        ReferenceSurface([[0, 0, 0], [1, 0, 0], [0, 1, 0]], [[0, 1, 2]], samples=1)

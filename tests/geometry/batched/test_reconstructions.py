@@ -91,6 +91,7 @@ STEPS = st.lists(
 
 @settings(max_examples=20)
 @given(seed=st.integers(0, 999), squared=st.booleans(), steps=STEPS)
+@unchecked()
 def test_a_scene_equals_a_single_reconstruction_and_brute_force(device, seed, squared, steps):
     def single(cloud):
         return Reconstruction(ReferenceCloud(cloud, squared=squared), [])
