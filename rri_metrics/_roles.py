@@ -22,7 +22,7 @@ _OTHER_NAMES = {
 # Weights & Biases counts its rows in this column, so any real count of steps is better.
 _LAST_RESORT_STEP = "_step"
 _CLOCK_WORDS = {
-    *("time", "timestamp", "walltime", "runtime", "clock", "date", "datetime"),
+    *("time", "timestamp", "timestamps", "walltime", "runtime", "clock", "date", "datetime"),
     *("elapsed", "duration", "seconds", "created", "updated"),
 }
 

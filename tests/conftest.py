@@ -1,5 +1,6 @@
 import gc
 import os
+import sys
 
 # Before any client is imported: nothing in the tests may reach the network.
 os.environ.update(
@@ -19,7 +20,18 @@ from hypothesis import HealthCheck, settings
 
 def jaxtyped_unless_nested(*, typechecker, jaxtyped=jaxtyping.jaxtyped):
     """The hook would compile a checker each time a nested function is defined: 10 ms a call."""
-    return lambda x: x if "<locals>" in x.__qualname__ else jaxtyped(x, typechecker=typechecker)
+
+    def decorate(function):
+        if "<locals>" in function.__qualname__:
+            return function
+        # Before Python 3.11, beartype cannot read `**options: Unpack[...]`.
+        if sys.version_info < (3, 11) and "Unpack[" in str(
+            getattr(function, "__annotations__", "")
+        ):
+            return function
+        return jaxtyped(function, typechecker=typechecker)
+
+    return decorate
 
 
 jaxtyping.jaxtyped = jaxtyped_unless_nested

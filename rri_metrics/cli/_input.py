@@ -34,16 +34,15 @@ def load(
     """A pattern passes over the files whose real paths are in `skip`."""
     scores = distinct_names("--score", flags["scores"]) if "scores" in flags else [flags["score"]]
     options = as_options(flags, scores)
-    paths, wide, decimal = (
-        options.pop("files"),
-        options.pop("wide", None),
-        options.pop("decimal", None),
-    )
+    paths = options.pop("files")
+    wide, decimal = options.pop("wide", None), options.pop("decimal", None)
     step = options.get("step")
+    labels, further = _labels(options, scores)
     table, notes, files = read(
         paths,
         scores,
-        labels=_labels(options, scores),
+        labels=labels,
+        optional_labels=further,
         step=step,
         wide=wide,
         decimal=decimal,
@@ -63,13 +62,16 @@ def load(
     return Input(study, found | options, files, notes)
 
 
-def _labels(options: Mapping[str, Any], scores: Collection[str]) -> list[str]:
-    """The columns that every row must have. Further ones of a role may be empty."""
+def _labels(options: Mapping[str, Any], scores: Collection[str]) -> tuple[list[str], list[str]]:
+    """The columns that every row must have, and the further ones of a role, which may be empty."""
     roles = "policy", "task", "scene", "run", "by"
-    names = [one_or_more(options[role])[0] for role in roles if options.get(role) is not None]
+    named = [one_or_more(options[role]) for role in roles if options.get(role) is not None]
+    needed = [columns[0] for columns in named]
     if options.get("unit") not in (None, "step", *UNIT_WORDS):
-        names.append(options["unit"])
-    return [name for name in dict.fromkeys(names) if name not in (*scores, options.get("step"))]
+        needed.append(options["unit"])
+    # The study says what is wrong with a column that is named twice.
+    needed = [name for name in dict.fromkeys(needed) if name not in (*scores, options.get("step"))]
+    return needed, [name for columns in named for name in columns[1:]]
 
 
 def _shown(columns: tuple[str, ...]) -> str | list[str] | None:

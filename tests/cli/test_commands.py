@@ -82,7 +82,7 @@ def test_plot(run, command, name, start):
     ("arguments", "message"),
     [
         (["compare", "none.csv", "--score", "rri"], "none.csv: No such file"),
-        (["compare", ".", "--score", "rri"], ".: Is a directory"),
+        (["compare", ".", "--score", "rri"], ". is a folder"),
         (["compare", "rows.csv", "./rows.csv", "--score", "rri"], "given twice"),
         ([*COMPARE, "--baseline", "x"], "one of 'NA', 'gréedy', got 'x'"),
         ([*COMPARE, "--unit", "policy"], "another column"),
