@@ -77,7 +77,7 @@ class _IndexAsMasks(TorchFunctionMode):
 
 def _holds_arrays(items: Sequence[object]) -> bool:
     kinds = set(map(type, items))
-    if any(issubclass(kind, Tensor | np.ndarray | Mapping) for kind in kinds):
+    if any(issubclass(kind, Tensor | np.ndarray) for kind in kinds):
         return True
     nested = any(issubclass(kind, list | tuple) for kind in kinds)
     return nested and any(_holds_arrays(x) for x in items if isinstance(x, list | tuple))

@@ -34,6 +34,14 @@ def busy():
     return metrics
 
 
+@pytest.mark.parametrize("kind", [int, np.float32, np.uint8, np.array, torch.tensor])
+def test_scores_of_any_number_type_need_no_tensor_each(kind, monkeypatch):
+    metrics = AgentMetrics()
+    metrics.scores += [kind(1), kind(2), 6.0]
+    monkeypatch.setattr("rri_metrics.metrics._progress.as_tensor", None)
+    assert metrics.compute() == {"agent/score": 3}
+
+
 def test_the_base_is_abstract():
     assert isinstance(busy(), BaseMetrics)
     with raises(TypeError, "abstract"):

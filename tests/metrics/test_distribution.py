@@ -47,6 +47,13 @@ def test_the_error_holds_over_the_whole_float32_range(error):
     assert ((centres - values).abs() <= error * values.abs().double()).all()
 
 
+@pytest.mark.parametrize("failure", [math.nan, -math.inf])
+def test_a_failure_shows_in_the_mean(failure):
+    result = Distribution()([2.0, failure, failure], [1, 1, 0])
+    assert result["mean"].item() == pytest.approx(failure, nan_ok=True)
+    assert (result["p50"], result["count"]) == (2, 1)
+
+
 def test_values_beyond_float32_read_as_infinite():
     result = Distribution(quantiles=[0.25, 0.75])([-1e300, -1e300, 0.0, 1e300, 1e300])
     assert (result["p25"], result["p75"], result["count"]) == (-math.inf, math.inf, 5)

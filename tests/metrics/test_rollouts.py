@@ -100,6 +100,16 @@ def test_large_batches_take_a_shortcut_to_the_same_result(call, tracked):
     assert numbers(metric.compute()) == pytest.approx(expected, rel=2e-7)
 
 
+def test_a_check_is_skipped_only_for_arguments_that_passed_it_unchanged():
+    metric, rewards, errors = SelectedRolloutMetrics(), torch.ones(2, 2), torch.ones(2)
+    for mask in (rewards > 0, rewards * math.nan) * 2:
+        metric.update(rewards, errors, errors, mask)
+    for strange in (rewards.to_sparse(), torch.nested.nested_tensor([errors, errors]), rewards[:1]):
+        with raises(ValueError, "`rewards`|`valid_mask`"):
+            metric.update(strange, errors, errors, rewards > 0)
+    assert (metric.rollout_count, metric.valid_steps_total) == (8, 8)
+
+
 def test_a_long_run_of_single_trajectories():
     metric = SelectedRolloutMetrics()
     for step in range(100):

@@ -12,7 +12,7 @@ from torch.distributed.checkpoint.state_dict import get_model_state_dict, set_mo
 
 import rri_metrics as rm
 from tests.state.cases import CASES, every_case, saved
-from tests.support import ROOT, manual_code, raises, run_ranks, unchecked
+from tests.support import ROOT, manual_code, raises, run_python, run_ranks, unchecked
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*torch.jit.*deprecated")
 
@@ -97,6 +97,26 @@ def test_many_metrics_in_compiled_code_compile_nothing_of_ours():
     assert not compiled(metrics[0].update.__code__)
     assert not compiled(metrics[0].log.__code__)
     assert metrics[1].compute() == {"a": 2, "b": 1}
+
+
+def test_the_compiler_is_loaded_only_by_the_program_and_may_come_late():
+    script = """
+import sys, warnings, torch
+from rri_metrics import AgentMetrics
+metric = AgentMetrics()
+metric.log("a", torch.ones(2))
+metric({"a": 1.0}), metric.compute(), metric.clone()
+assert "torch._dynamo" not in sys.modules
+
+@torch.compile(backend="eager")
+def step(x):
+    metric.update({"a": x + 4})
+    return metric.compute()["a"] * 2
+
+warnings.simplefilter("error", UserWarning)
+print(step(torch.ones(())).item())
+"""
+    assert float(run_python("-c", script)) == 4
 
 
 def test_reading_copying_and_restarting_in_compiled_code():
