@@ -88,29 +88,24 @@ def end(running: Running, rules: StepRules, given: Sequence[Array]) -> Outcome:
     """
     terminated, truncated, *report = given
     over = (terminated | truncated) & running.has_steps
-    sums = writable(running.sums)
-    if report:
-        sums[:4] = quietly(_as_reported, sums[:4], rules.gamma, over & (report[1] > 0), *report)
     close: Callable[..., Outcome] = _close_in_numpy if isinstance(over, np.ndarray) else _close
-    unskipped = running._replace(skipping=running.skipping & False)
-    after, ends = close(unskipped, rules, tuple(sums), terminated & over, over)
+    unskipped = running._replace(skipping=over ^ over)  # a pending skip waits for a real step
+    after, ends = close(unskipped, rules, writable(running.sums), terminated & over, over)
+    if report and ends is not None:
+        ends[2:5] = quietly(_as_reported, *ends[2:5], *(x[ends[0]] for x in report), rules.gamma)
     return after._replace(skipping=after.skipping | running.skipping), ends
 
 
 def _as_reported(
-    sums: Sequence[Array], gamma: float, where: Array, reported: Array, steps: Array
+    returns: Array, discounted: Array, length: Array, reported: Array, steps: Array, gamma: float
 ) -> list[Array]:
     """Rewards that do not add up to the reported return cannot give its discounted one."""
-    (returns, discounted, discount, length), xp = sums, namespace(where)
-    # A monitor rounds to six decimals, or sums in float32.
-    agrees = xp.abs(returns - reported) <= 1e-3 * xp.abs(reported) + 1e-6 * (steps + 1)
-    known = reported if gamma == 1 else xp.where(agrees, discounted, math.nan)
-    return [
-        xp.where(where, reported, returns),
-        xp.where(where, known, discounted),
-        discount,
-        xp.where(where, steps, length),
-    ]
+    xp, where, known = namespace(length), (length > 0) & (steps > 0), reported
+    if gamma != 1:  # a monitor rounds to six decimals, or sums in float32
+        agrees = xp.abs(returns - reported) <= 1e-3 * xp.abs(reported) + 1e-6 * (steps + 1)
+        known = xp.where(agrees, discounted, math.nan)
+    pairs = (reported, returns), (known, discounted), (steps, length)
+    return [xp.where(where, theirs, ours) for theirs, ours in pairs]
 
 
 def _close(

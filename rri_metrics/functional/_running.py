@@ -64,9 +64,9 @@ def restart(running: Running, rules: StepRules, mask: Array, mid_episode: bool) 
     )
 
 
-def writable(sums: Sequence[Array]) -> list[Array]:
+def writable(sums: Sequence[Array]) -> tuple[Array, ...]:
     """What `afresh` may be given, from the sums of a `Running`."""
-    return [x.copy("K") if isinstance(x, np.ndarray) else x for x in sums]
+    return tuple([x.copy("K") if isinstance(x, np.ndarray) else x for x in sums])
 
 
 def afresh(sums: Sequence[Array], rules: StepRules, mask: Array) -> tuple[Array, ...]:

@@ -43,6 +43,8 @@ class EpisodeBase(CarryingMetric[EpisodeState, Running]):
     def _placing(self, arrays: Sequence[Array]) -> Callable[[Array], Array]:
         """What brings an array to where the episodes of these inputs are worked out."""
         tensors = [x for x in arrays if isinstance(x, Tensor)]
+        if not tensors and self._home == CPU:
+            return on_host
         # An accelerator's steps stay there even if the metric is on the CPU, so that none waits.
         device = next((x.device for x in tensors if not x.is_cpu and not x.is_mps), self._home)
         self._admit(device, *(x.device for x in tensors))

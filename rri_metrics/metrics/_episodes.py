@@ -173,8 +173,9 @@ class EpisodeMetrics(EpisodeBase):
         given = [flags, own.truncations(truncated, flags)]
         if returns is not None:
             given += [own.per_env("returns", returns), own.per_env("lengths", lengths)]
-            if "int" not in str(given[3].dtype):
-                raise ValueError(f"Expected `lengths` to be integers, got {given[3].dtype}.")
+            dtype = given[3].dtype
+            if dtype.is_floating_point if isinstance(dtype, torch.dtype) else dtype.kind == "f":
+                raise ValueError(f"Expected `lengths` to be integers, got {dtype}.")
         self._advance(self._followed, (end, list(map(self._placing(given), given))))
 
     @eager

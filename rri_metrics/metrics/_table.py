@@ -81,7 +81,7 @@ class ScoreTable(MergeableMetric[Rows]):
         checked = [label_column(key, labels[key], rows) for key in self._keys]
         if rows:
             # Batches are joined only with those whose labels are of the same kinds.
-            label = tuple(columns), tuple(str(column.dtype) for column in checked)
+            label = tuple(columns), tuple(torch.is_tensor(x) and x.dtype for x in checked)
             self._stage(*(column.flatten() for column in columns.values()), *checked, label=label)
 
     def _measure(self, label: tuple[tuple[str, ...], object], *columns: Array) -> Rows:
