@@ -93,10 +93,11 @@ def cpu_rows() -> Iterator[list[str]]:
     yield row("`Reconstructions.add`", errors, "a loop over `Reconstruction`", looped, "0.9x")
     yield row("`VoxelCoverage.add`", coverage, "likewise", looped, "40x")
     ours = partial(chamfer_gradient, views[0], truth)
-    theirs = partial(cdist_gradient, views[0], truth, 1)
-    torch.testing.assert_close(ours()[:1], cdist_gradient(views[0][:1], truth[:1], 1))
-    seconds, cdist = best_times(ours, theirs, rounds=2)
-    yield row("`chamfer_distance` and its backward pass", seconds, "`torch.cdist`", cdist)
+    theirs = partial(cdist_gradient, views[0][:2], truth[:2], 1)
+    torch.testing.assert_close(ours()[:2], theirs())
+    seconds, cdist = best_times(ours, theirs, rounds=3)
+    job, name = "`chamfer_distance` and its backward pass", "`torch.cdist` (from two scenes)"
+    yield row(job, seconds, name, cdist / 2 * SCENES)
 
 
 def row(job: str, ours: float, peer: str, theirs: float, target: str = "") -> list[str]:

@@ -161,7 +161,7 @@ def _keys(cells: Float[Tensor, "batch n 3"]) -> Int64[Tensor, "batch n"]:
 
 
 def _each_once(keys: Int64[Tensor, "batch n"]) -> Int64[Tensor, "batch distinct"]:
-    """Few keys in rising order take a fraction of the search. Neighbouring pixels share theirs."""
-    runs = (np.sort(torch.unique_consecutive(row).numpy()) for row in keys)
-    rows = [torch.unique_consecutive(torch.from_numpy(own)) for own in runs]
+    """Few keys in rising order take a fraction of the search."""
+    rising = torch.from_numpy(np.sort(keys.numpy()))  # NumPy's sort is several times as fast.
+    rows = [torch.unique_consecutive(row) for row in rising]
     return pad_sequence(rows, batch_first=True, padding_value=-1)  # a cell outside the box
