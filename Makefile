@@ -2,7 +2,8 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 OLDEST := .venv-oldest
-BENCHMARKS := rollouts agents episodes table logs geometry geometry_parts geometry_scale reading compare limits
+BENCHMARKS := rollouts speed_paths agents episodes groups table logs geometry geometry_parts geometry_scale \
+	geometry_batched reading compare limits
 
 .PHONY: demo test test-oldest lint docs bench wheel
 

@@ -38,8 +38,10 @@ nav:
   - Planning views:
       - Mesh files and cameras: cameras.md
       - Reconstruction error and oracle RRI: geometry.md
+      - Reconstruction as a reward: reward.md
       - Rollouts: rollouts.md
       - Choices, paths and curves: views.md
+      - Gain predictors: gain-predictors.md
       - Published scores: protocols.md
   - Training agents:
       - RL libraries: libraries.md
@@ -54,11 +56,12 @@ nav:
       - Reading results: results.md
       - Comparing policies: compare.md
       - Learning curves: learning-curves.md
-      - Choosing an interval: intervals.md
+      - Intervals: intervals.md
       - The table and the report: report.md
       - Command line: command-line.md
   - Every metric:
       - Distributed runs and Lightning: distributed.md
+      - By group, and best of k: groups.md
       - A metric of your own: own-metric.md
       - Performance: performance.md
       - Limits and stored formats: limits.md

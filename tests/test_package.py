@@ -6,6 +6,7 @@ import inspect
 import pkgutil
 import re
 import sys
+from typing import is_typeddict
 
 import pytest
 
@@ -58,6 +59,9 @@ def interface():
     for module in public_modules():
         for name in sorted(module.__all__):
             value = getattr(module, name)
+            if is_typeddict(value):
+                yield f"{module.__name__}.{name}: {', '.join(value.__annotations__)}"
+                continue
             described = signature(value) if callable(value) else f" = {value!r}"
             yield f"{module.__name__}.{name}{described}"
             if inspect.isclass(value) and not module.__name__.endswith("multi"):
