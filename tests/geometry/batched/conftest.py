@@ -3,8 +3,6 @@
 import pytest
 import torch
 
-from rri_metrics.geometry.batched import _nearest, _truths
-
 NEEDS_CUDA = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 DEVICES = ["cpu", pytest.param("cuda", marks=NEEDS_CUDA)]
 
@@ -19,6 +17,7 @@ def searched_on(request, monkeypatch):
     """A device. With "blocks" it is the CPU, with an accelerator's search in small blocks."""
     if request.param != "blocks":
         return request.param
+    from rri_metrics.geometry.batched import _nearest, _truths  # once jaxtyping's hook is set
 
     def in_blocks(self, points, counts, before):
         return _nearest.nearest_in_blocks(points, counts, self._points, self._is_true)
