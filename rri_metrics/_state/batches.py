@@ -22,7 +22,7 @@ from rri_metrics._state.tracing import is_exporting
 # A load of 1 fills the queue. A longer one would gain nothing: the allocator would return its pages
 # to the system after each fold, and fault them in anew.
 MAX_ROWS = 2**16
-MAX_ELEMENTS = 2**18
+MAX_ELEMENTS = 3 * 2**17
 PIECE_ELEMENTS = 2**20  # that a formula gets at once, so that its temporaries stay in the cache
 ACCELERATOR_FACTOR = 32  # there, launches cost more than memory
 

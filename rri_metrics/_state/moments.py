@@ -67,14 +67,7 @@ class Moments(Accumulator):
         if len(parts) < 2:
             return parts[0] if parts else self
         keys, stacked = _aligned(parts)
-        each, summed = MomentColumns(*stacked.unbind(2)), MomentColumns(*stacked.sum(0).unbind(1))
-        # Chan's rule: add the spread of the parts' means about the common mean.
-        shift = each.total / each.size.clamp(min=1) - summed.total / summed.size.clamp(min=1)
-        between = (each.size * shift * shift).sum(0).detach()
-        merged = summed._replace(
-            squares=summed.squares + between, low=each.low.amin(0), high=each.high.amax(0)
-        )
-        return type(self)(keys, torch.stack(merged, 1))
+        return type(self)(keys, tables.merged(stacked))
 
     @property
     def columns(self) -> MomentColumns:

@@ -88,12 +88,14 @@ class MetricStore:
     def entry(
         self, label: Hashable, arrays: Sequence[Array | None], single: bool = False
     ) -> Batch | Accumulator:
-        """`batch`, or the accumulator of a large one whose tensors are where the metric is."""
+        """`batch`, or its accumulator if it is large or a trial's, and where the metric is."""
         layout, home = self._admitted(arrays, single), self.now.home
-        if layout.load < _LARGE or single or self.gradients:
+        if single or (layout.load < _LARGE and not self.gradients):
             return _copied(label, layout, arrays)
         if not all(x is None or (isinstance(x, Tensor) and x.device == home) for x in arrays):
             return _copied(label, layout, arrays)
+        if self.gradients:
+            return self._measured(label, list(arrays), home)
         with torch._C._DisableFuncTorch():
             own = [refuse_vmap(x).detach() if isinstance(x, Tensor) else x for x in arrays]
             return _detached(self._measured(label, own, home).trimmed())

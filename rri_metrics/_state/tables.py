@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from typing import TypeVar
 
 import numpy as np
 import torch
@@ -9,8 +10,9 @@ from jaxtyping import Bool, Float64, Int64
 from torch import Tensor
 
 from rri_metrics._host import on_host
-from rri_metrics.functional._numerics import quietly, suits_numpy
+from rri_metrics.functional._numerics import namespace, quietly, suits_numpy
 
+_ArrayT = TypeVar("_ArrayT", Tensor, np.ndarray)
 _NOTHING = {"sum": 0.0, "amin": math.inf, "amax": -math.inf}
 
 
@@ -37,6 +39,24 @@ def by_group(
         return start.scatter_reduce(1, group.expand_as(values), values, how).T.flatten()
 
     return _table(samples, mask, reduced, lambda x: x.view(groups, -1).T[:, group])
+
+
+def merged(tables: Float64[Tensor, "parts keys 7"]) -> Float64[Tensor, "keys 7"]:
+    if suits_numpy(tables):
+        own = on_host(tables)
+        return torch.from_numpy(quietly(_merged, own.sum(0), own))
+    return _merged(tables.sum(0), tables.detach())
+
+
+def _merged(summed: _ArrayT, tables: _ArrayT) -> _ArrayT:
+    """Put right the columns of `summed` that are no sums."""
+    size, total, low, high = (tables[..., column] for column in (0, 1, 3, 4))
+    # Chan's rule: add the spread of the parts' means about the common mean.
+    shift = total / size.clip(1) - total.sum(0) / size.sum(0).clip(1)
+    summed[:, 2] += (size * shift * shift).sum(0)
+    xp = namespace(tables)
+    summed[:, 3], summed[:, 4] = xp.amin(low, 0), xp.amax(high, 0)
+    return summed
 
 
 def _table(

@@ -23,7 +23,7 @@ def summarize_in_numpy(
     returns, gain, log_gain, steps, valid_endpoint = summary
     _sum_steps(rewards, mask, gamma, returns, steps)
     initial, final = initial.astype(float), final.astype(float)
-    unsolved = (initial > eps) & (initial >= min_initial_error)
+    unsolved = initial > eps if eps >= min_initial_error else initial >= min_initial_error
     valid = unsolved & (initial < math.inf) & (final >= 0) & (final < math.inf)
     returns[(steps == 0) | ((initial >= 0) > unsolved)] = math.nan
     root = np.where(valid, initial + eps, math.nan)
