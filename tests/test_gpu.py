@@ -3,7 +3,13 @@
 import pytest
 import torch
 
-from rri_metrics import AgentMetrics, EpisodeTracker
+from rri_metrics import (
+    AgentMetrics,
+    EpisodeMetrics,
+    EpisodeTracker,
+    ScoreTable,
+    SelectedRolloutMetrics,
+)
 from rri_metrics.functional import endpoint_gain, rollouts_from_errors, summarize_rollouts
 from rri_metrics.geometry import Reconstruction, ReferenceSurface
 from rri_metrics.logs import ConsoleSink, RLRun, log, spool
@@ -75,3 +81,33 @@ def test_updates_from_a_busy_stream_are_waited_for():
         torch.cuda._sleep(10**8)
         metrics.log("a", torch.full([1000], 3.0, device="cuda"))
     assert metrics.get_mean("a") == 3
+
+
+@pytest.mark.filterwarnings("ignore:Synchronization debug mode")
+@pytest.mark.parametrize("home", ["cpu", "cuda"])
+def test_windows_missed_starts_and_reports_do_not_wait(home):
+    metric = EpisodeMetrics(3, autoreset="same_step", window=1, extras={"x": "sum"}).to(home)
+    ones, first, returns = cuda([1, 1, 1]), cuda([1, 0, 0]), cuda([9.0, 2.0, 4.0])
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        for _ in range(3):
+            metric.restart(first, mid_episode=True)
+            metric.update(ones, ones * 0, False, extras={"x": (ones, first)})
+            metric.end_episodes(ones, False, returns=returns, lengths=ones)
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+    assert [metric.compute()[key].item() for key in ("return", "x", "episodes")] == [3, 0, 2]
+
+
+def test_a_large_batch_is_measured_at_once():
+    metric, rewards = SelectedRolloutMetrics().cuda(), torch.ones(2**16, 64, device="cuda")
+    metric.update(rewards, rewards[:, 0], rewards[:, 0])
+    rewards.zero_()
+    assert metric.compute()["return_h"] == 64
+
+
+def test_large_unsigned_labels_stay_distinct():
+    table, labels = ScoreTable(keys=["scene"]).cuda(), cuda([-2, -1]).view(torch.uint64)
+    for _ in range(2):
+        table.update({"x": cuda([1.0, 3.0])}, scene=labels)
+    assert table.clone().compute()["x"] == 2
