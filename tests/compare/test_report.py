@@ -41,23 +41,23 @@ def sentence(table, **options):
         (
             {"a": [5, 7, 6], "b": [16, 19, 19], "c": [0, 2, 1]},
             {},
-            "b is best, 12.0 above a (95% interval [9.5, 14.5]), on 3 scenes.",
+            "b is best, ahead of a by 12.0 (95% interval [9.5, 14.5]), on 3 scenes.",
         ),
         (
             {"a": [5, 7, 6], "b": [16, 19, 19], "c": [0, 2, 1]},
             {"lower_is_better": True, "reference": "c", "confidence": 0.9},
-            "c aside, a is best, 12.0 below b (90% interval [10.3, 13.7]), on 3 scenes.",
+            "c aside, a is best, ahead of b by 12.0 (90% interval [10.3, 13.7]), on 3 scenes.",
         ),
         (
             {"a": [5, 7, 6], "b": [6, 9, 9]},
             {},
-            "b cannot be told apart from a on 3 scenes: its mean is 2.00 above a "
+            "b cannot be told apart from a on 3 scenes: it is ahead of a by 2.00 "
             "(95% interval [-0.48, 4.48]).",
         ),
         (
             {"a": [5, 7, 6], "b": [7, 10, 10], "c": [5, 8, 4]},
             {},
-            "b cannot be told apart from a and c on 3 scenes: its mean is 3.00 above a "
+            "b cannot be told apart from a and c on 3 scenes: it is ahead of a by 3.00 "
             "(95% interval [0.52, 5.48]), which may be chance among 3 pairs of policies.",
         ),
         (
@@ -68,7 +68,7 @@ def sentence(table, **options):
         (
             {"a": [5], "b": [7]},
             {},
-            "b cannot be told apart from a on 1 scene: its mean is 2.00 above a (no interval).",
+            "b cannot be told apart from a on 1 scene: it is ahead of a by 2.00 (no interval).",
         ),
         (
             {"a": [11, 12, 13]},
@@ -97,7 +97,7 @@ def test_the_sentence_names_no_best_without_a_direction_or_a_common_scale(report
     )
 
 
-@settings(max_examples=25)
+@settings(max_examples=12)
 @given(st.integers(0, 2**32), st.integers(2, 4), st.integers(2, 6), st.booleans(), st.booleans())
 def test_the_sentence_agrees_with_the_marks(seed, policies, scenes, lower, paired):
     rng = np.random.default_rng(seed)

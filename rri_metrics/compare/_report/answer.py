@@ -53,7 +53,7 @@ def _claim(verdict: Verdict, ranking: Ranking, extent: str) -> str:
     if close[0] in ranking.best:
         return f"{claim}: it has the same mean as {_names(study, ranking.best - {first})}"
     lead = ranking.leads[close[0]]
-    claim += f": its mean is {_lead(verdict, lead, close[0])}"
+    claim += f": it is {_lead(verdict, lead, close[0])}"
     if lead.low * lead.high > 0:
         pairs = math.comb(len(ranking.order), 2)
         claim += f", which may be chance among {pairs:,} pairs of policies"
@@ -66,7 +66,7 @@ def _lead(verdict: Verdict, lead: Estimate, rival: int) -> str:
     if sign < 0:
         lead = Estimate(-lead.value, -lead.high, -lead.low)
     gap, interval = _rounded(lead, study)
-    return f"{gap} {'above' if sign > 0 else 'below'} {study.policies[rival]} ({interval})"
+    return f"ahead of {study.policies[rival]} by {gap} ({interval})"
 
 
 def _rounded(estimate: Estimate, study: Study) -> tuple[str, str]:

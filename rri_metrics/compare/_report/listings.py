@@ -128,7 +128,7 @@ def _folded(summary: str, title: str, columns: list[tuple[str, np.ndarray]], nam
     cells = [
         tables.Column([tables.printable(x) for x in (name, *shown[name])], False)
         if place < names
-        else tables.Column([tables.printable(name), *map(_number, shown[name].tolist())], True)
+        else tables.Column([tables.printable(name), *_numbers(shown[name])], True)
         for place, name in enumerate(headings)
     ]
     footnote = ""
@@ -138,8 +138,12 @@ def _folded(summary: str, title: str, columns: list[tuple[str, np.ndarray]], nam
     return Exhibit(frame, [table], folded_under=tables.printable(summary))
 
 
-def _number(value: float) -> str:
+def _numbers(values: pd.Series) -> list[str]:
     """Four digits, but all of those before the point."""
-    if np.isnan(value):
-        return "n/a"
-    return f"{value:,.0f}" if 1_000 <= abs(value) < 1e15 else f"{value + 0.0:.4g}"
+    whole = (values.dropna() % 1 == 0).all()
+
+    def number(value: float) -> str:
+        in_full = (whole or abs(value) >= 999.95) and abs(value) < 1e15
+        return f"{value + 0.0:,.0f}" if in_full else f"{value + 0.0:#.4g}"
+
+    return ["n/a" if np.isnan(value) else number(value) for value in values]

@@ -70,7 +70,7 @@ def _final_scores(study: Study) -> Iterator[str]:
 def _units(study: Study, results: Sequence[Standing]) -> Iterator[str]:
     scores = results[0].scores
     if study.roles.scene and study.roles.run and scores.unit != "run":
-        yield "Repeats were averaged first, and then the runs of each scene."
+        yield "A scene's score is the mean of its runs, which all weigh the same."
     pairing = "paired by it" if scores.paired else "not paired"
     paired = f", and policies are {pairing}" if len(study.policies) > 1 else ""
     yield f"Each {scores.unit_name} counts as one independent unit{paired}."

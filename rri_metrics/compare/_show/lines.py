@@ -19,7 +19,7 @@ from rri_metrics.compare._show.ticks import readable
 _MARKERS = {"--": "s", ":": "^", "-.": "D"}
 # A line is hidden if most of it is within this share of the axes' height of later ones.
 _NEAR = 0.012
-_MOSTLY = 0.75
+_MOSTLY = 0.5
 
 # The keywords of `Axes.plot` for each policy, by its name as text.
 Styles = dict[str, dict[str, Any]]
