@@ -51,24 +51,24 @@ def sentence(table, **options):
         (
             {"a": [5, 7, 6], "b": [6, 9, 9]},
             {},
-            "b cannot be told apart from a on 3 scenes: it is ahead of a by 2.00 "
+            "b cannot be told apart from a, on 3 scenes: it is ahead of a by 2.00 "
             "(95% interval [-0.48, 4.48]).",
         ),
         (
             {"a": [5, 7, 6], "b": [7, 10, 10], "c": [5, 8, 4]},
             {},
-            "b cannot be told apart from a and c on 3 scenes: it is ahead of a by 3.00 "
+            "b cannot be told apart from a and c, on 3 scenes: it is ahead of a by 3.00 "
             "(95% interval [0.52, 5.48]), which may be chance among 3 pairs of policies.",
         ),
         (
             {"a": [5, 7], "b": [7, 5]},
             {},
-            "a cannot be told apart from b on 2 scenes: it has the same mean as b.",
+            "a cannot be told apart from b, on 2 scenes: it has the same mean as b.",
         ),
         (
             {"a": [5], "b": [7]},
             {},
-            "b cannot be told apart from a on 1 scene: it is ahead of a by 2.00 (no interval).",
+            "b cannot be told apart from a, on 1 scene: it is ahead of a by 2.00 (no interval).",
         ),
         (
             {"a": [11, 12, 13]},
@@ -172,6 +172,18 @@ def test_every_scene_is_listed_with_the_losses_first(report):
     np.testing.assert_array_equal(scenes.lead_, [-1, 2, 4, np.nan])
     rows = found(page, "<details><summary>score in 4 scenes.*?<tbody>(.*?)</tbody>")
     assert rows == ["s1 5 7 4 0 -1 s0 1 3 4 0 2 s2 2 9 6 0 4 s3 9 n/a n/a n/a n/a"]
+
+
+def test_without_a_common_scale_each_task_has_its_own_best(report):
+    table = pd.concat(
+        [
+            by_scene(a=[9, 3], b=[2, 4]).assign(task="t"),
+            by_scene(a=[1, 5], b=[6, 3]).assign(task="u"),
+        ]
+    )
+    scenes = saved(report(table), "scenes-score")
+    assert (scenes.task + scenes.scene).tolist() == ["us1", "ts1", "us0", "ts0"]
+    assert scenes.lead.tolist() == [-2, -1, 5, 7]
 
 
 def test_a_long_list_is_whole_in_its_file(report, monkeypatch):

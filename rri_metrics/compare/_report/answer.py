@@ -49,7 +49,7 @@ def _claim(verdict: Verdict, ranking: Ranking, extent: str) -> str:
     close = [policy for policy in others if verdict.mark(policy)]
     if not close:
         return f"{best} is best, {_lead(verdict, ranking.leads[others[0]], others[0])}, {extent}"
-    claim = f"{best} cannot be told apart from {_names(study, close)} {extent}"
+    claim = f"{best} cannot be told apart from {_names(study, close)}, {extent}"
     if close[0] in ranking.best:
         return f"{claim}: it has the same mean as {_names(study, ranking.best - {first})}"
     lead = ranking.leads[close[0]]

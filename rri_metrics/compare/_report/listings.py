@@ -87,15 +87,16 @@ def counts(study: Study) -> Exhibit:
 
 
 def _leads(subject: Standing, wide: pd.DataFrame) -> np.ndarray:
-    """In each row, by how much the best policy is better than the best of its rivals."""
+    """In each row, by how much the best policy beats its best rival. Rows are sorted by task."""
     study, sign = subject.scores.study, subject.scores.score.sign
     leads, tasks = np.full(len(wide), np.nan), wide.index.get_level_values("task")
     for task in tasks.unique():
+        rows = slice(*tasks.searchsorted([task, task + 1]))
         verdict = subject.overall or subject.by_task.get(study.labels["task"][task])
         if verdict is not None and verdict.ranking is not None and verdict.ranking.leads:
             best, *rivals = verdict.ranking.order
-            merits = sign * wide[tasks == task]
-            leads[tasks == task] = merits[best] - merits[rivals].max(axis=1)
+            merits = sign * wide.iloc[rows]
+            leads[rows] = merits[best] - merits[rivals].max(axis=1)
     return leads
 
 

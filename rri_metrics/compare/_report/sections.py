@@ -109,7 +109,7 @@ def _of_differences(columns: list[tables.Column], scores: Compared, baseline: in
         column._replace(cells=[_HEADINGS.get(column.cells[0], column.cells[0]), *column.cells[1:]])
         for column in columns
     ]
-    title = f"{score.title}{score.better} minus that of {rival}, {how}"
+    title = f"{score.title} minus that of {rival}, {how}{score.better}"
     return tables.Table(tables.printable(title), renamed)
 
 

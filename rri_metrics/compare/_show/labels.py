@@ -6,8 +6,12 @@ import unicodedata
 from rri_metrics._plotting import plain_text
 
 _UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff\ufffe\uffff]")
-# After a space, an underscore, a slash or a hyphen in a word, and between the words of CamelCase.
-_BREAKS = re.compile(r"(?<=[ _/])|(?<=\w-)(?=\D)|(?<=[a-z])(?=[A-Z])")
+# Where a line may break.
+_BREAKS = re.compile(
+    r"(?<=[ _/])(?![^(]{0,16}\))"  # After a separator, but not within a short aside in brackets.
+    r"|(?<=\w-)(?=\D)"  # After a hyphen, but not in 3e-4.
+    r"|(?<=[a-z])(?=[A-Z])"  # In CamelCase.
+)
 
 
 def printable(label: object) -> str:

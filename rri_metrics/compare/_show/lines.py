@@ -18,8 +18,8 @@ from rri_metrics.compare._show.ticks import readable
 # A dot shows no dashes, so its shape changes with them.
 _MARKERS = {"--": "s", ":": "^", "-.": "D"}
 # A line is hidden if most of it is within this share of the axes' height of later ones.
-_NEAR = 0.012
-_MOSTLY = 0.5
+_NEAR = 0.008
+_MOSTLY = 0.65
 
 # The keywords of `Axes.plot` for each policy, by its name as text.
 Styles = dict[str, dict[str, Any]]

@@ -4,6 +4,7 @@ import math
 import re
 import textwrap
 from collections.abc import Callable, Mapping, Sequence
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -168,8 +169,12 @@ def csv(frame: pd.DataFrame) -> str:
     # A spreadsheet that splits at semicolons starts a cell inside the label.
     formula = re.compile(r"""(^|;)(?=[\s"]*[=+\-@])""")
 
+    @cache  # A long table repeats its labels.
+    def quoted(label: str) -> str:
+        return formula.sub(r"\1'", printable(label))
+
     def harmless(cell: object) -> object:
-        return formula.sub(r"\1'", printable(cell)) if isinstance(cell, str) else cell
+        return quoted(cell) if isinstance(cell, str) else cell
 
     labels = frame.select_dtypes(exclude=["number", "bool"]).astype(object).map(harmless)
     frame = frame.assign(**labels).rename(columns=harmless)
