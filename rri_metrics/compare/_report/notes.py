@@ -20,22 +20,19 @@ class NotePiece(NamedTuple):
 def placed(sections: Mapping[str, Mapping[str, Sequence[Note]]]) -> dict[str, list[Note]]:
     """`sections` has the notes of each section, by the name of the result that they are about."""
     homes: dict[Note, str] = {}
-    alike: dict[str, dict[Note, list[Note]]] = {}
+    alike: dict[tuple[str, Note], list[Note]] = {}
     for heading, results in sections.items():
         for name, notes in results.items():
             for note in notes:
                 homes.setdefault(_wording(note), heading)
-                alike.setdefault(name, {}).setdefault(_wording(note), []).append(note)
-    found = {}
-    for heading, results in sections.items():
-        own = {
-            name: [_united(notes) for key, notes in wordings.items() if homes[key] == heading]
-            for name, wordings in alike.items()
-        }
-        # A note that holds for all results of its section need not name them.
-        named = {name: own.get(name, []) for name in [*results, *filter(own.get, own)]}
-        found[heading] = merged(named)
-    return found
+                alike.setdefault((name, _wording(note)), []).append(note)
+    # With all results of a section, since a note that holds for all of them need not name them.
+    found: dict[str, dict[str, list[Note]]] = {
+        heading: {name: [] for name in results} for heading, results in sections.items()
+    }
+    for (name, wording), notes in alike.items():
+        found[homes[wording]].setdefault(name, []).append(_united(notes))
+    return {heading: merged(results) for heading, results in found.items()}
 
 
 def pieces(note: Note, spell: Spelling) -> Iterable[NotePiece]:

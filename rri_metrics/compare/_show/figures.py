@@ -1,6 +1,7 @@
 """The figures of a report: a PDF for the paper, and pictures that fit a page of any width."""
 
 import io
+import threading
 import warnings
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
@@ -34,6 +35,8 @@ _STYLE = {
     "svg.fonttype": "none",  # The browser has letters that our font lacks.
     "svg.hashsalt": "rri-metrics",  # The same data gives the same bytes.
 }
+# The style is global. Two threads would each restore the other's, and so leave ours in place.
+_ONE_AT_A_TIME = threading.Lock()
 
 
 class Picture(NamedTuple):
@@ -53,7 +56,7 @@ class Drawing(NamedTuple):
 @contextmanager
 def style() -> Iterator[None]:
     """The same look whatever the caller's settings are."""
-    with matplotlib.style.context(["default", _STYLE]), warnings.catch_warnings():
+    with _ONE_AT_A_TIME, matplotlib.style.context(["default", _STYLE]), warnings.catch_warnings():
         # One for each letter in each figure. `undrawable` finds the labels instead.
         warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
         yield
