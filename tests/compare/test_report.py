@@ -139,6 +139,7 @@ def test_the_numbers_are_those_of_the_public_functions(report):
     np.testing.assert_allclose(runs.score, compare.final_scores(table, "score", last=2).score)
     assert runs["last step"].tolist() == [4] * 17 + [3]
     assert runs["steps short"].tolist() == [0] * 17 + [1]
+    assert "up to 1% past it" in method(page)
     assert "95%" not in found(page, "<body>.*")[0]
     assert captions(page)[0] == (
         "The IQM of score by step, with 90% band. Thin lines are single runs. The upright dotted "

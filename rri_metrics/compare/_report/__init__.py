@@ -48,7 +48,7 @@ def write_report(
     The page needs no other file. It holds a copy of each one of up to 2 MiB, draws up to 200
     tasks, draws single runs where a policy has up to 30, and shows up to 20,000 cells of a list
     of scenes or runs. The optimality gap is left out for a score that is scaled, plainly not
-    normalised, or not better when higher.
+    normalised, or better when lower.
 
     Args:
         table: One row per rollout, per run, or per run and step.

@@ -34,7 +34,7 @@ def method(
     """Paragraphs. The collections hold kinds of results, named as their files' names begin."""
     verdicts = [verdict for result in results for _, verdict in result.verdicts]
     paragraphs = [
-        [*_final_scores(study), *_units(study, results)],
+        [*_final_scores(study), *_overshoot(results), *_units(study, results)],
         [*_intervals(study, verdicts), *_tests(study, verdicts, "differences" in shown)],
         [*_curves(study, request, shown), *_bootstrap(study, results, request, with_intervals)],
     ]
@@ -65,6 +65,15 @@ def _final_scores(study: Study) -> Iterator[str]:
             budget = "the last step of the shortest run"
         budget += " on each task" if len(study.labels["task"]) > 1 else ""
     yield f"A {run}'s final score is {window}. The budget is {budget}."
+
+
+def _overshoot(results: Sequence[Standing]) -> Iterator[str]:
+    for study, budgets in ((own.scores.study, own.scores.budgets) for own in results):
+        if study.steps is None or budgets is None:
+            continue
+        if (study.steps > budgets[study.codes("task")[study.series]]).any():
+            yield "A run with no row in the budget's last tenth may use one up to 1% past it."
+            return
 
 
 def _units(study: Study, results: Sequence[Standing]) -> Iterator[str]:

@@ -115,7 +115,7 @@ def _of_differences(columns: list[tables.Column], scores: Compared, baseline: in
 
 def _aggregates(scores: Compared, request: ReportRequest) -> Exhibit:
     score, names = scores.score, list(AGGREGATES)
-    if score.looks_raw or score.factor != 1 or score.sign <= 0:
+    if score.looks_raw or not score.has_gap:
         names.remove("optimality_gap")  # It is the shortfall from 1.
     frame, (long,), notes = aggregates(benchmark(scores.study, score), request.resampling, names)
     policies = map(tables.printable, scores.study.policies.values())
