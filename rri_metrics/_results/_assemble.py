@@ -11,12 +11,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from rri_metrics._notes import Note
-from rri_metrics._results._cells import Cells, as_labels, one_label
+from rri_metrics._results._cells import Cells, as_labels, one_label, relabelled
+from rri_metrics._results._config_columns import kept_keys, needless_labels
 from rri_metrics._results._names import LABEL_ROLES, gist, role_of
 from rri_metrics._results._numbers import numbers_if_all, whole
 from rri_metrics._results._pieces import Piece, column_of, label_columns, rows_by_run
 from rri_metrics._results._query import STEP, Query
-from rri_metrics._results._settings import idle_labels, telling_keys
 from rri_metrics._wording import some
 
 _TOTALS = {"total", "grand total", "sum", "mean", "average", "all"}
@@ -25,9 +25,12 @@ _TOTALS = {"total", "grand total", "sum", "mean", "average", "all"}
 def assemble(
     pieces: Sequence[Piece], query: Query, asked: Collection[str], notes: list[Note]
 ) -> pd.DataFrame:
-    """`asked` are the labels that were named as such, and so stay text."""
-    keys, idle = telling_keys(pieces), idle_labels(pieces, query)
-    columns = _stacked([_columns(piece, keys, idle, query) for piece in pieces], query)
+    """The labels, the step, the scores and then all other columns.
+
+    `asked` are the names in `labels=`. They stay text, even if they are named like a step.
+    """
+    keys, needless = kept_keys(pieces), needless_labels(pieces, query)
+    columns = _stacked([_columns(piece, keys, needless, query) for piece in pieces], query)
     if query.step_label is not None:
         columns[STEP] = _placeholder_steps(query.step_label, columns.pop(query.step_label))
     for name in query.placeholders:
@@ -50,13 +53,14 @@ def assemble(
 
 
 def _columns(
-    piece: Piece, keys: Sequence[str], idle: Collection[str], query: Query
+    piece: Piece, keys: Sequence[str], needless: Collection[str], query: Query
 ) -> dict[str, Cells]:
+    """Its own, and one for each of its labels and of the `keys` of its config."""
     size = len(piece.table)
     columns = dict(zip(piece.table.column_names, piece.table.columns, strict=True))
     if piece.is_ordered and STEP in query.labels:  # A log's steps can serve as a label.
         columns[STEP] = as_labels(pa.array(whole(column_of(piece.table, STEP))))
-    labels = {x: one_label(label, size) for x, label in piece.labels.items() if x not in idle}
+    labels = {x: one_label(label, size) for x, label in piece.labels.items() if x not in needless}
     for key in keys:
         if key in piece.config and key not in columns and key not in query.scores:
             value = piece.config[key]
@@ -73,6 +77,7 @@ def _is_label(name: str) -> bool:
 
 @lru_cache(maxsize=1024)
 def _typed(value: str) -> pa.Scalar:
+    """A number if it reads as one, and otherwise text."""
     text = pa.array([value])
     numbers = numbers_if_all(text)
     return (text if numbers is None else numbers)[0]
@@ -122,17 +127,15 @@ def _placeholder_steps(name: str, cells: Cells) -> Cells:
 
 
 def _evened_out(labels: Cells) -> Cells:
-    """Without unused labels, and with the first spelling for all that differ only in form."""
+    """Without unused labels, and with one spelling for those in wide and in plain letters."""
     texts = labels.dictionary.to_pylist()
-    is_used = np.bincount(labels.indices.drop_null().to_numpy(), minlength=len(texts)) > 0
+    counts = np.bincount(labels.indices.drop_null().to_numpy(), minlength=len(texts))
     spellings: dict[str, str] = {}
     evened = [
-        spellings.setdefault(unicodedata.normalize("NFKC", text), text) if used else None
-        for text, used in zip(texts, is_used.tolist(), strict=True)
+        spellings.setdefault(unicodedata.normalize("NFKC", text), text) if count else None
+        for text, count in zip(texts, counts, strict=True)
     ]
-    if evened == texts:
-        return labels
-    return pa.array(evened, pa.string()).dictionary_encode().take(labels.indices)
+    return relabelled(labels, evened)
 
 
 def _in_order(table: pa.Table) -> pa.Table:

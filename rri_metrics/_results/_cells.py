@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import TypeAlias
 
 import numpy as np
@@ -62,8 +62,17 @@ def as_labels(cells: Cells) -> Cells:
     encoded = pc.dictionary_encode(cells)
     if isinstance(encoded, pa.ChunkedArray):
         encoded = encoded.combine_chunks()
-    texts = [as_label(as_cell(value) or "") or None for value in encoded.dictionary.to_pylist()]
-    return pa.array(texts, pa.string()).dictionary_encode().take(encoded.indices)
+    values = encoded.dictionary.to_pylist()
+    return relabelled(encoded, [as_label(as_cell(value) or "") or None for value in values])
+
+
+def relabelled(encoded: Cells, labels: Sequence[str | None]) -> Cells:
+    """With `labels` in place of its dictionary. Equal ones merge, and None becomes null."""
+    new = pa.array(labels, pa.string()).dictionary_encode()
+    if len(new.dictionary) == len(labels):
+        indices = encoded.indices.cast(pa.int32())
+        return pa.DictionaryArray.from_arrays(indices, new.dictionary, safe=False)
+    return new.take(encoded.indices)
 
 
 def one_label(label: str, size: int) -> Cells:
@@ -72,7 +81,7 @@ def one_label(label: str, size: int) -> Cells:
 
 def as_mask(flags: Cells) -> np.ndarray:
     """Null counts as False."""
-    return np.asarray(flags.fill_null(False))
+    return np.asarray(flags.fill_null(False) if flags.null_count else flags)
 
 
 def first_row(flags: Cells) -> int | None:

@@ -10,9 +10,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from rri_metrics._results import _limits
-from rri_metrics._results._cells import Cells, as_mask
+from rri_metrics._results._cells import Cells
 from rri_metrics._results._columns import TableColumns
-from rri_metrics._results._errors import BadFile
+from rri_metrics._results._errors import BadFile, NoRows
 from rri_metrics._results._feedback import Feedback
 from rri_metrics._results._folders import folder_and_rank
 from rri_metrics._results._labels import agree, latest, with_config
@@ -30,33 +30,36 @@ from rri_metrics._wording import some
 def check_table(
     file: ResultFile, table: FileTable, query: Query, feedback: Feedback
 ) -> list[Piece]:
-    """One piece, or with `wide` one per column. A log that has none of the scores gives none."""
+    """One piece, or with `wide` one per column. A log or a part without the scores gives none."""
     columns = TableColumns(table, query.decimal)
-    scores = [x for x in query.scores if not table.is_log or matching(columns.names, x)]
-    if table.is_log and not (scores and columns.size):
-        return []
     wide = None if table.is_log else query.wide
+    scores = query.scores
+    if table.is_log or (query.is_part and not wide):
+        scores = [score for score in scores if matching(columns.names, score)]
+        if not scores or not columns.size:
+            return []
+    # All columns are found before any is parsed, so that a wrong name is refused at once.
     given = with_config(file.labels, table.config, query, columns.names)
     labels = _take_labels(columns, table, query, [*given, *(wide.names if wide else ())])
     step = _take_step(columns, table, query)
     found = {} if wide else {score: columns.take(score) for score in scores}
-    by_name = _take_wide(columns, table, wide) if wide else {}
+    wide_labels = _take_wide(columns, table, wide) if wide else {}
     if not columns.size:
-        raise BadFile("it has no rows of scores.")
-    _limits.check_rows(columns.size * len(by_name))
+        raise NoRows("it has no rows of scores.")
+    _limits.check_rows(columns.size * len(wide_labels))
 
     optional = {*given, *query.optional_labels}
     cells = {x: columns.labels(at, may_be_empty=x in optional) for x, at in labels.items()}
     cells |= {score: columns.numbers(at) for score, at in found.items()}
-    spread = columns.numbers_of_one_kind(list(by_name)) if wide else []
+    wide_values = columns.numbers_of_one_kind(list(wide_labels)) if wide else []
     if step is not None:
-        cells[STEP] = columns.steps(step, [*spread, *(cells[score] for score in found)])
+        cells[STEP] = columns.steps(step, [*wide_values, *(cells[score] for score in found)])
     episodes = None if table.started is None else _episodes(columns, table.started)
     has_steps = step is not None or episodes is not None
     taken = {*cells, *query.labels, *query.scores}
     if has_steps or query.step_label:
         taken.add(STEP)
-    others = dict(_others(columns, taken, by_name.values()))
+    others = dict(_others(columns, taken, wide_labels.values()))
 
     piece = Piece(file, given, pa.table(cells | others), latest(table.config), episodes=episodes)
     piece.is_ordered = has_steps
@@ -65,7 +68,7 @@ def check_table(
     if not wide:
         return [_settled(piece, table)]
     pieces = []
-    for own, values in zip(by_name.values(), spread, strict=True):
+    for own, values in zip(wide_labels.values(), wide_values, strict=True):
         for name in own.keys() & given.keys():
             agree(name, given[name], own[name])
         # An empty cell is a step or a scene at which only the other columns have a value.
@@ -75,7 +78,7 @@ def check_table(
         else:
             feedback.note(f"the column of {some(own.values())} is empty.")
     if not pieces:
-        raise BadFile("it has no rows of scores.")
+        raise NoRows("it has no rows of scores.")
     return pieces
 
 
@@ -84,9 +87,8 @@ def _take_labels(
 ) -> dict[str, int]:
     """The column of each label. One that is `given` need not have any."""
     found = {}
-    has_own_steps = table.is_log or table.is_unnamed
     for name in query.labels:
-        if name == STEP and has_own_steps:
+        if name == STEP and table.has_own_steps:
             continue
         if name not in given or spelled(columns.names, name):
             found[name] = columns.take(name, placeholder_hint(name))
@@ -98,8 +100,7 @@ def _take_labels(
 
 def _take_step(columns: TableColumns, table: FileTable, query: Query) -> int | None:
     """The column that is asked for, or else the one that the format fixes."""
-    has_own = table.is_log or table.is_unnamed
-    if query.step is not None and not has_own:
+    if query.step is not None and not table.has_own_steps:
         return columns.take(query.step)
     if table.step is None:
         return None
@@ -127,7 +128,7 @@ def _take_wide(
 
 def _episodes(columns: TableColumns, started: float) -> tuple[np.ndarray, np.ndarray]:
     """The wall time at the end of each episode of a monitor, and its length."""
-    scored = [pa.array(np.zeros(columns.size))]
+    scored = [pa.array(np.zeros(columns.size))]  # Every row is an episode, and needs both.
     positions = [columns.find(name) for name in (monitor.TIME, monitor.LENGTH)]
     seconds, lengths = (np.asarray(columns.steps(at, scored)) for at in positions)
     for at in [*positions, *spelled(columns.names, monitor.RETURN)]:
@@ -160,7 +161,7 @@ def _likely_step(others: Mapping[str, Cells]) -> str | None:
 
 
 def _settled(piece: Piece, table: FileTable) -> Piece:
-    """With the labels that all rows share taken out of its table, and its home if it is a run."""
+    """With the labels that all rows share taken out of its table, and with its `home`."""
     labels = dict(piece.labels)
     for name in label_columns(piece.table):
         cells = piece.table[name].combine_chunks()
@@ -171,18 +172,19 @@ def _settled(piece: Piece, table: FileTable) -> Piece:
             labels[name] = cells.dictionary[0].as_py()
     rows = piece.table.drop_columns([x for x in label_columns(piece.table) if x in labels])
     piece = replace(piece, labels=labels, table=rows)
-    folder, _ = folder_and_rank(piece.file.path)
-    if table.is_unnamed:
-        piece.home = piece.file.path
-    elif piece.episodes is not None:  # The monitors of a run's environments are numbered.
-        piece.home = os.path.join(folder, re.sub(r"\d+", "0", os.path.basename(piece.file.path)))
-    elif table.is_log or _is_one_curve(piece):
-        piece.home = folder
+    piece.home = _home(piece, table)
+    piece.is_log = table.is_log or table.is_unnamed
     return piece
 
 
-def _is_one_curve(piece: Piece) -> bool:
-    if piece.step is None or label_columns(piece.table) or plays("scene", piece.labels):
-        return False
-    steps = piece.table[piece.step]
-    return bool(as_mask(pc.greater(steps, pc.min(steps))).any())
+def _home(piece: Piece, table: FileTable) -> str | None:
+    """What all files of its run share, or None if it need not be one run's."""
+    folder, _ = folder_and_rank(piece.file.path)
+    if table.is_unnamed:
+        return piece.file.path
+    if piece.episodes is not None:
+        return os.path.join(folder, monitor.name_of_run(os.path.basename(piece.file.path)))
+    has_many_runs = label_columns(piece.table) or plays("scene", piece.labels)
+    if table.is_log or (piece.step is not None and not has_many_runs):
+        return folder
+    return None

@@ -6,11 +6,11 @@ from contextlib import contextmanager
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from rri_metrics._results._cells import Cells, as_labels, as_text, first_row, trim
+from rri_metrics._results._cells import Cells, as_labels, as_mask, as_text, first_row, trim
 from rri_metrics._results._errors import BadCell, BadFile
 from rri_metrics._results._names import find_column, role_of
 from rri_metrics._results._numbers import as_numbers, numbers_if_all
-from rri_metrics._results.formats.contents import HEADER, FileTable, cells_of
+from rri_metrics._results.formats.contents import HEADER, FileTable
 from rri_metrics._roles import is_unnamed
 
 
@@ -18,10 +18,10 @@ class TableColumns:
     """A column is taken by `take` or `use`, and then parsed by its position."""
 
     def __init__(self, table: FileTable, decimal: str | None) -> None:
-        self.names = [trim(name) for name in table.frame.columns]
-        self.size = len(table.frame)
+        self.names = [trim(name) for name in table.cells.column_names]
+        self.size = len(table.cells)
         self._table, self._decimal = table, decimal
-        self._cells = cells_of(table.frame)
+        self._cells = table.cells.columns
         self._used: set[int] = set()
 
     def find(self, name: str, hint: str = "") -> int:
@@ -57,7 +57,7 @@ class TableColumns:
         """These columns must agree on their decimal mark."""
         if self._table.separator is None:
             return [self.numbers(at) for at in positions]
-        cells = pa.chunked_array([x for at in positions for x in _chunks(self._cells[at])])
+        cells = pa.chunked_array([x for at in positions for x in self._cells[at].chunks])
         with self._placed(positions):
             numbers = as_numbers(cells, self._table.separator, self._decimal)
         return [numbers.slice(index * self.size, self.size) for index in range(len(positions))]
@@ -65,8 +65,8 @@ class TableColumns:
     def steps(self, at: int, scores: Sequence[Cells]) -> Cells:
         """Numbers that must be finite in every row with a score."""
         steps = self.numbers(at)
-        is_finite = pc.is_finite(steps).fill_null(False)
-        if pc.all(is_finite).as_py():
+        is_finite = as_mask(pc.is_finite(steps))
+        if is_finite.all():
             return steps
         for own in scores:
             row = first_row(pc.and_not(pc.invert(pc.is_nan(own)), is_finite))
@@ -101,7 +101,3 @@ class TableColumns:
         except BadCell as error:
             index, row = divmod(error.row, self.size)
             raise BadFile(*error.args, place=self._place(positions[index], row)) from None
-
-
-def _chunks(cells: Cells) -> list[Cells]:
-    return list(cells.chunks) if isinstance(cells, pa.ChunkedArray) else [cells]

@@ -22,6 +22,21 @@ class BadFile(Exception):
         self.place = place
 
 
+class NoRows(BadFile):
+    """The file is sound, but nothing has been written below its header."""
+
+
+@contextmanager
+def refusing(cause: str, *kinds: type[Exception]) -> Iterator[None]:
+    """Turn these kinds of a library's errors into a `BadFile`."""
+    try:
+        yield
+    except (BadFile, MemoryError):
+        raise
+    except kinds as error:
+        raise BadFile(f"{cause}: {str(error).rstrip('.')}.") from None
+
+
 @contextmanager
 def naming(path: str) -> Iterator[None]:
     """Turn a `BadFile` within the block into the error that users see."""

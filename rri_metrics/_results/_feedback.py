@@ -37,6 +37,9 @@ class Feedback:
         """Something to know about the current file."""
         self._notes.append(Note(f"{self._file.path}: {text}"))
 
+    def skipped_torn(self, line: int) -> None:
+        self.note(f"skipped line {line}, which is cut short.")
+
     def close(self) -> None:
         if self._bar is not None:
             self._bar.close()

@@ -2,22 +2,26 @@
 
 import math
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import nullcontext, suppress
+
+import numpy as np
 
 from rri_metrics._notes import Note
 from rri_metrics._results import _limits
 from rri_metrics._results._check import check_table
-from rri_metrics._results._errors import naming
+from rri_metrics._results._errors import NoRows, naming
 from rri_metrics._results._feedback import Feedback
 from rri_metrics._results._folders import RunFile, check_homes
-from rri_metrics._results._logs import join_logs
+from rri_metrics._results._log_runs import join_logs
 from rri_metrics._results._names import gist
+from rri_metrics._results._parts import count_monitor_steps, join_parts
 from rri_metrics._results._paths import ResultFile
 from rri_metrics._results._patterns import PART
-from rri_metrics._results._pieces import Piece, held_scores
+from rri_metrics._results._pieces import Piece, column_of, held_scores
 from rri_metrics._results._query import Query
+from rri_metrics._results._replays import drop_replayed
 from rri_metrics._results._restarts import restart_note
-from rri_metrics._results._tables import count_monitor_steps, drop_replayed, join_parts
 from rri_metrics._results.formats import FileLog, count_rows, read_file
 from rri_metrics._wording import counted, some
 
@@ -25,38 +29,33 @@ from rri_metrics._wording import counted, some
 def gather(
     files: Sequence[ResultFile], query: Query, feedback: Feedback, notes: list[Note]
 ) -> list[Piece]:
+    """The checked rows of all files, without those that restarts have replaced."""
     _check_size(files)
     tables: list[Piece] = []
     logs: list[tuple[ResultFile, FileLog]] = []
-    names: dict[str, None] = {}  # All that the logs have.
-    replaced: Counter[str] = Counter()
+    names: dict[str, None] = {}  # All that the files offer, for when a score is in none.
+    replaced: Counter[str] = Counter()  # How many values each path has lost to restarts.
     rows = 0
     for file in files:
         feedback.start(file)
-        with naming(file.path):
-            contents = read_file(file, query, feedback)
+        own = query._replace(is_part=PART in file.labels and PART not in query.labels)
+        with naming(file.path), suppress(NoRows) if own.is_part else nullcontext():
+            contents = read_file(file, own, feedback)
+            names |= dict.fromkeys(contents.names)
             if isinstance(contents, FileLog):
                 logs.append((file, contents))
-                names |= dict.fromkeys(contents.names)
                 rows += math.ceil(len(contents.points) / len(query.scores))
             else:
-                if contents.is_log:
-                    names |= dict.fromkeys([*map(str, contents.frame), *contents.lists])
-                for piece in check_table(file, contents, query, feedback):
-                    # The rows of a wide table's column are not those of the file.
-                    place = _no_place if query.wide else contents.place
+                # The rows of a wide table's column are not those of the file.
+                place = None if query.wide else contents.place
+                for piece in check_table(file, contents, own, feedback):
                     replaced[file.path] += drop_replayed(piece, query.scores, place)
                     rows += len(piece.table)
                     tables.append(piece)
             _limits.check_rows(rows)
 
     _check_names(tables, query)
-    check_homes(
-        RunFile(piece.file, piece.labels, score, piece.home)
-        for piece in tables
-        for score in held_scores(piece, query.scores)
-        if piece.home is not None
-    )
+    check_homes(_run_files(tables, query))
     if PART not in query.labels:
         replaced += join_parts(tables, query.scores)
     count_monitor_steps(tables)
@@ -73,8 +72,16 @@ def gather(
     return pieces
 
 
-def _no_place(row: int) -> str:
-    return ""
+def _run_files(tables: Sequence[Piece], query: Query) -> Iterator[RunFile]:
+    for piece in tables:
+        if piece.home is None:
+            continue
+        is_snapshot = False
+        if not piece.is_log and piece.step is not None:
+            steps = column_of(piece.table, piece.step)
+            is_snapshot = not np.fmax.reduce(steps) > np.fmin.reduce(steps)
+        for score in held_scores(piece, query.scores):
+            yield RunFile(piece.file, piece.labels, score, piece.home, is_snapshot)
 
 
 def _check_size(files: Sequence[ResultFile]) -> None:

@@ -12,7 +12,6 @@ from rri_metrics._results._numbers import numbers_if_all
 from rri_metrics._results._paths import ResultFile
 from rri_metrics._results._query import Query
 from rri_metrics._results.formats import FileLog, FileTable, monitor, read_file
-from rri_metrics._results.formats.contents import cells_of
 from rri_metrics._roles import candidates
 
 
@@ -47,7 +46,7 @@ def _of_log(log: FileLog) -> FileListing:
 
 
 def _of_table(table: FileTable, file: ResultFile, step: str | None) -> FileListing:
-    names, columns = list(map(trim, table.frame.columns)), cells_of(table.frame)
+    names, columns = list(map(trim, table.cells.column_names)), table.cells.columns
     steps = _steps(table, names, columns, step)
     placeholders = {name for key in file.keys for name in key.names}
     scores, labels = {}, dict.fromkeys(table.config)
@@ -80,7 +79,7 @@ def _steps(
     found = [at for name in filter(None, choices) for at in matching(names, name)]
     numbers = numbers_if_all(columns[found[0]], table.separator) if found else None
     if numbers is None:
-        return np.full(len(table.frame), np.nan)
+        return np.full(len(table.cells), np.nan)
     steps = np.asarray(numbers.fill_null(np.nan))
     return np.cumsum(steps) if is_monitor else steps
 

@@ -55,6 +55,7 @@ def role_of(name: str) -> str | None:
 
 
 def plays(role: str, names: Collection[str]) -> bool:
+    """Whether any of `names` is named for `role`."""
     return any(role_of(name) == role for name in names)
 
 

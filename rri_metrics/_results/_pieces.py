@@ -1,12 +1,14 @@
 """Checked rows on their way into the result."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 
+from rri_metrics._results._cells import as_mask
 from rri_metrics._results._paths import ResultFile
 
 
@@ -20,12 +22,14 @@ class Piece:
     file: ResultFile
     labels: dict[str, str]  # Those that all rows share. The others are in `table`.
     table: pa.Table
-    config: dict[str, str] = field(default_factory=dict)
+    config: dict[str, str] = field(default_factory=dict)  # The latest value of each setting.
     step: str | None = None  # The column of steps.
     is_ordered: bool = False  # Whether the steps are certain, rather than guessed from a name.
     found_as: dict[str, str] = field(default_factory=dict)  # The file's name for each score.
-    # If it is one run's: what all files of that run share, which is usually their folder.
+    # Files under the same labels are one run only if they have the same home, which is usually
+    # their folder. A table that may hold many runs or scenes has none.
     home: str | None = None
+    is_log: bool = False  # Whether its format says that it is one run's.
     # Of a monitor: the wall time and the length of each episode.
     episodes: tuple[np.ndarray, np.ndarray] | None = None
 
@@ -65,3 +69,18 @@ def column_of(table: pa.Table, name: str) -> np.ndarray:
 
 def held_scores(piece: Piece, scores: Iterable[str]) -> list[str]:
     return [score for score in scores if score in piece.table.column_names]
+
+
+def drop_values(piece: Piece, abandoned: Mapping[str, np.ndarray], scores: Collection[str]) -> int:
+    """Empty the `abandoned` cells of each score, and remove their rows if they hold no other."""
+    if not abandoned:
+        return 0
+    table, count = piece.table, 0
+    for score, is_lost in abandoned.items():
+        count += int((is_lost & as_mask(table[score].is_valid())).sum())
+        cells = pc.if_else(is_lost, None, table[score])
+        table = table.set_column(table.column_names.index(score), score, cells)
+    is_touched = np.any(list(abandoned.values()), axis=0)
+    has_score = np.any([as_mask(table[x].is_valid()) for x in held_scores(piece, scores)], axis=0)
+    piece.table = table.filter(has_score | ~is_touched)
+    return count

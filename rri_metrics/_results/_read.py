@@ -44,8 +44,9 @@ def read_results(
 
     Text is UTF-8, UTF-16 with a byte order mark, or else Windows-1252. Titles above the
     header, empty rows, repeated headers and spare separators at the end of every row are skipped.
-    A wider header further down continues the table. Of several Markdown tables, those with the
-    same header are read, and of several sheets, the one with the named columns.
+    A wider header further down continues the table, and the `#` of `numpy.savetxt` is no part of
+    a name. Of several Markdown tables, those with the same header are read, and of several
+    sheets, the one with the named columns.
 
     A column is found in any letter case and spacing, and `eval/return` also as `return` if no
     other name ends so. In a score, `True` and `False` are 1 and 0, and an empty cell, `NA`, `n/a`,

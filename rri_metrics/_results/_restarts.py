@@ -13,7 +13,7 @@ import numpy as np
 from rri_metrics._notes import Note
 from rri_metrics._wording import counted, some
 
-# Late writes are rare. Where more rows than this share go back, the rows are in no order.
+# Late writes are rare. If they are a larger share of the rows, the rows are in no order.
 _MOST_LATE_WRITES = 0.1
 
 
@@ -25,11 +25,11 @@ def find_replays(steps: np.ndarray) -> list[int]:
     """
     goes_back = steps[1:] < steps[:-1]
     most_late_writes = _MOST_LATE_WRITES * len(steps)
-    # A row that goes back, and that the next goes back from, is a late write at a glance.
+    # Two steps back in a row are a late write. Counting them spares shuffled rows the loop below.
     if not goes_back.any() or (goes_back[1:] & goes_back[:-1]).sum() > most_late_writes:
         return []
     starts, values = (np.flatnonzero(goes_back) + 1).tolist(), steps.tolist()
-    logged = list(dict.fromkeys(values[: starts[0]]))
+    logged = list(dict.fromkeys(values[: starts[0]]))  # The steps that stand so far, in order.
     replays, late_writes = [], 0
     for start, end in pairwise([*starts, len(values)]):
         new = list(dict.fromkeys(values[start:end]))

@@ -148,6 +148,58 @@ def test_two_unnamed_columns_are_steps_and_a_score(write):
     assert rows(write("a", "0,1\n5,6\n"), "1") == [[6, 5]]
 
 
+@pytest.mark.parametrize(
+    "text",
+    [
+        "My run\n0,7.5\n1,12\n",
+        "My run,\n\n0,7.5\n1,12\n",
+        "sep=;\n0;7,5\n1;12\n",
+        "# lr 0.1, seed 3\n# raw\n0,7.5\n1,12\n",
+        "# step,x\n0,7.5\n1,12\n",
+        "# x,step\n7.5,0\n12,1\n",
+    ],
+)
+def test_what_may_stand_above_two_columns(write, text):
+    assert columns(write("a", text), "x") == {"step": [0, 1], "x": [7.5, 12]}
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("# loss,step\n7.5,0\n12,1\n", "got none among '# loss', 'step'"),
+        ("0,1\n10,7.5\n20,12.0\n", "got none among '0', '1'"),  # As pandas names columns.
+        ("0,5\n0,75\n", "expected a header"),  # These may be decimal commas.
+        ("loss\n0,5\n1,75\n", "expected a header"),
+        ("Title\n0,7.5,1\n", "line 2: expected a header, got the numbers '0', '7.5', '1'"),
+        ("0,#DIV/0!\n1,7.5\n", "line 1, column 'x': expected a number"),
+        ("0.0 7.5\n", "expected a header, got the numbers '0.0', '7.5'"),
+        ("[[1, 7.5], [2, 12]]", "not a JSON object. Numbers need a name"),
+    ],
+)
+def test_numbers_without_names_are_never_guessed_at(write, text, message):
+    with raises(ValueError, message):
+        read_results(write("a", text), "x")
+
+
+def test_a_first_row_without_its_score_is_no_title(write):
+    assert columns(write("a", "0,\n1,7.5\n"), "x")["step"] == [0, 1]
+
+
+def test_a_run_with_an_empty_list_does_not_vanish_unsaid(write):
+    write("a", '[{"seed": 0, "x": []}, {"seed": 1, "x": [5]}]')
+    with pytest.warns(UserWarning, match="skipped 1 record with an empty list"):
+        assert rows("a", "x") == [[5, "1"]]
+
+
+def test_a_name_may_start_like_a_comment(write):
+    assert columns(write("a", "# of views,x\n1,2\n"), "x") == {"x": [2], "# of views": [1]}
+
+
+def test_the_named_array_of_steps_comes_before_timesteps():
+    np.savez("a.npz", timesteps=[1, 2], frames=[4, 8], r=[3, 4])
+    assert columns("a.npz", "r", step="frames")["step"] == [4, 8]
+
+
 def test_arrays_of_one_length_are_columns():
     np.savez("a.npz", steps=[1, 2], r=[3, 4], seed=7, other=[1, 2, 3], info=np.array([{}, {}]))
     assert columns("a.npz", "r", step="steps") == {"step": [1, 2], "r": [3, 4], "seed": ["7"] * 2}

@@ -176,6 +176,33 @@ def test_the_rollouts_of_a_scene_are_no_restarts(write):
     assert len(rows(write("a", "scene,step,r\n" + "x,1,0\nx,2,1\n" * 2), "r")) == 4
 
 
+def test_a_resumed_table_of_scenes(write):
+    lines = [f"{scene},{step},{at}" for at, step in enumerate([1, 2, 3, 2, 3]) for scene in "xy"]
+    with replaced(4):
+        table = read_results(write("a", "\n".join(["scene,step,r", *lines])), "r")
+    assert table["r"].tolist() == [0, 0, 3, 3, 4, 4]
+
+
+@pytest.mark.parametrize(
+    "turns",
+    [
+        "train:1 train:2 train:3 train:4 val:3 val:4 test:4",
+        "a:1 a:2 a:3 b:2 b:3 a:4 a:5 b:4 b:5 c:5",
+        "0:1 1:1 2:1 0:2 0:3 1:2 2:2 1:3 2:3 0:4 1:4 2:4",
+    ],
+)
+def test_series_of_uneven_lengths_are_no_restarts(write, turns):
+    lines = [f"{turn.replace(':', ',')},0" for turn in turns.split()]
+    assert len(rows(write("a", "\n".join(["kind,step,r", *lines])), "r")) == len(lines)
+
+
+def test_a_measurement_with_few_values_hides_no_restart(write):
+    steps = [*range(100), *range(97, 110)]
+    lines = [f"{at % 10},{step},0" for at, step in enumerate(steps)]
+    with replaced(3):
+        assert len(rows(write("a", "\n".join(["length,step,r", *lines])), "r")) == 110
+
+
 def test_each_run_and_score_of_a_table_is_judged_alone(write):
     lines = ["0,1,1,", "1,1,1,", "0,2,2,7", "1,2,2,", "0,3,nan,", "1,3,3,", "0,2,5,", "0,3,6,"]
     write("a", "\n".join(["seed,global_step,r,eval", *lines]))
@@ -229,6 +256,32 @@ def test_tables_of_one_run_in_different_folders(write):
     assert table == [[1, 1], [2, 20], [4, 40], [5, 50]]
 
 
+def test_one_row_beside_a_curve_is_another_run_but_snapshots_are_not(write):
+    write("1/a.csv", "step,r\n1,1\n")
+    write("2/a.csv", "step,r\n2,2\n")
+    assert rows("*/a.csv", "r") == [[1, 1], [2, 2]]
+    write("3/a.csv", "step,r\n1,1\n2,2\n")
+    with raises(ValueError, "are different runs"):
+        read_results("*/a.csv", "r")
+
+
+@pytest.mark.parametrize("text", ["", "step,r\n", "step,loss\n2,0\n", '{"step": 2, "loss": 0}\n'])
+def test_a_part_that_died_before_its_first_score_is_left_out(write, text):
+    write("0/log", "step,r\n1,1\n2,2\n")
+    write("1/log", text)
+    with pytest.warns(UserWarning, match="Left out 1 file with no values of 'r'"):
+        assert rows("{part}/log", "r", step="step") == [[1, 1], [2, 2]]
+    with raises(ValueError, "got no values of 'x', among the names 'step', 'r'"):
+        read_results("{part}/log", "x")
+
+
+def test_no_pattern_is_proposed_that_would_miss_a_file(write):
+    for path in "run/log.csv", "run/hparams/log.csv":
+        write(path, "step,r\n1,1\n2,2\n")
+    with raises(ValueError, "different runs. Read those of one depth"):
+        read_results("run/**", "r")
+
+
 def test_parts_without_numbers_go_by_their_files_times(write):
     os.utime(write("b/log.csv", "step,r\n1,1\n2,2\n"), (100, 100))
     write("a/log.csv", "step,r\n2,5\n3,6\n")
@@ -263,6 +316,11 @@ def test_which_monitors_are_one_run(write):
         read_results("*/0.monitor.csv", "r")
     with raises(ValueError, re.escape("'c/{run}.monitor.csv'")):
         read_results("c/*.monitor.csv", "r")
+    for name in "d/env_0", "d/env_1", "e/seed0", "e/seed1":
+        write(f"{name}.monitor.csv", monitor(0, "1,10,1.0", ""))
+    assert rows("d/*", "r") == [[10, 1], [20, 1]]
+    with raises(ValueError, "are different runs"):
+        read_results("e/*", "r")
 
 
 def test_a_failure_before_a_restart_is_replaced(write):

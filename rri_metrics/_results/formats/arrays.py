@@ -5,8 +5,8 @@ import math
 import tokenize
 import zipfile
 import zlib
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -14,15 +14,19 @@ import pyarrow as pa
 
 from rri_metrics._results import _limits
 from rri_metrics._results._cells import Cells, text_cells
-from rri_metrics._results._errors import BadFile
+from rri_metrics._results._errors import BadFile, refusing
 from rri_metrics._results._names import count_found, find_column, matching
 from rri_metrics._results._query import STEP, Query
-from rri_metrics._results.formats.contents import FileTable, configure, frame_of, only_score
+from rri_metrics._results.formats.contents import FileTable, configure, only_score
 
 # The steps in the `evaluations.npz` of Stable-Baselines3, whose other arrays are steps by episodes.
 _TIMESTEPS = "timesteps"
-_DAMAGED_ARRAY = (ValueError, TypeError, EOFError, SyntaxError, tokenize.TokenError)
-_DAMAGED_ARCHIVE = (zipfile.BadZipFile, zlib.error, RuntimeError)
+_plain_errors = partial(
+    refusing,
+    "it is damaged, or holds pickles, which are never loaded",
+    *(ValueError, TypeError, EOFError, SyntaxError, tokenize.TokenError),  # From an array.
+    *(zipfile.BadZipFile, zlib.error, RuntimeError),  # From an archive.
+)
 
 
 class _Layout(NamedTuple):
@@ -43,8 +47,8 @@ def read_npy(data: bytes, query: Query) -> FileTable:
             )
         _check_size([layout])
         values = np.load(io.BytesIO(data), allow_pickle=False)
-    frame = frame_of([STEP, only_score(query)], [_cells(np.arange(len(values))), _cells(values)])
-    return FileTable("NumPy array", frame, step=STEP, is_unnamed=True)
+    table = pa.table([np.arange(len(values)), _cells(values)], [STEP, only_score(query)])
+    return FileTable("NumPy array", table, step=STEP, is_unnamed=True)
 
 
 def count_npy_rows(stream: io.BufferedIOBase) -> int:
@@ -65,13 +69,16 @@ def read_npz(data: bytes, query: Query) -> FileTable:
         has_score = count_found(list(layouts), query.scores)
         others = [] if has_score else [name for name in single if name not in columns]
         _check_size([layouts[name] for name in (*fitting, *others)])
-        frame = frame_of(columns, [_cells(_spread(arrays[name], shape)) for name in columns])
+        table = pa.table({name: _cells(_spread(arrays[name], shape)) for name in columns})
         settings = {name: arrays[name].item() for name in fitting if name not in columns}
         lists = {name: _cells(arrays[name].ravel()) for name in others}
-    is_log = _TIMESTEPS in columns
+    has_other_steps = query.step and count_found(
+        [x for x in columns if x != _TIMESTEPS], [query.step]
+    )
+    is_log = _TIMESTEPS in columns and not has_other_steps
     return FileTable(
         "evaluations" if is_log else "NumPy arrays",
-        frame,
+        table,
         config=configure({}, settings),
         step=_TIMESTEPS if is_log else None,
         is_log=is_log,
@@ -81,7 +88,7 @@ def read_npz(data: bytes, query: Query) -> FileTable:
 
 def _wanted(layouts: Mapping[str, _Layout], query: Query) -> list[str]:
     names = list(layouts)
-    if _TIMESTEPS not in names and not query.wide:
+    if _TIMESTEPS not in names and query.needs_scores:
         for score in query.scores:
             find_column(names, score)  # Raises, and lists all arrays, whatever their lengths.
     asked = [names[at] for name in query.columns for at in matching(names, name)]
@@ -140,11 +147,3 @@ def _check_size(layouts: list[_Layout]) -> None:
     """NumPy allocates what a header claims before it reads."""
     _limits.check_rows(max((math.prod(layout.shape) for layout in layouts), default=0))
     _limits.check_bytes(sum(math.prod(x.shape) * x.dtype.itemsize for x in layouts))
-
-
-@contextmanager
-def _plain_errors() -> Iterator[None]:
-    try:
-        yield
-    except (*_DAMAGED_ARRAY, *_DAMAGED_ARCHIVE) as error:
-        raise BadFile(f"it is damaged, or holds pickles, which are never loaded: {error}") from None

@@ -15,7 +15,7 @@ from rri_metrics._wording import some
 # The values that each setting of a run had, in their order.
 RunConfig: TypeAlias = dict[str, list[str]]
 
-HEADER = -1
+HEADER = -1  # In place of the number of a row.
 
 
 def by_row(row: int) -> str:
@@ -27,7 +27,7 @@ class FileTable:
     """A table as its file has it: nothing is checked, and two columns may share a name."""
 
     format: str
-    frame: pd.DataFrame
+    cells: pa.Table  # Unlike pandas, Arrow tells an empty cell from one that says NaN.
     place: Callable[[int], str] = by_row  # Where in the file a row or the `HEADER` is.
     separator: str | None = None
     config: RunConfig = field(default_factory=dict)
@@ -35,8 +35,16 @@ class FileTable:
     is_log: bool = False  # Whether a training run wrote it, and it may lack a score.
     is_unnamed: bool = False  # Whether its one score takes any name.
     started: float | None = None  # Of a monitor, in seconds since 1970.
-    # For a list of names: the values in lists, which need not fit the rows.
+    # Only `rri-metrics list` asks for these: the values in lists, which need not fit the rows.
     lists: dict[str, Cells] = field(default_factory=dict)
+
+    @property
+    def names(self) -> list[str]:
+        return [*self.cells.column_names, *self.lists]
+
+    @property
+    def has_own_steps(self) -> bool:
+        return self.is_log or self.is_unnamed
 
 
 @dataclass
@@ -57,26 +65,17 @@ class LogWriter:
 class FileLog:
     """`points` has a row per value of the wanted series, in the order of writing.
 
-    Its columns are `name`, `step`, `value`, `writer` (a position in `writers`), `episode` (a
-    number that the values of one episode share, or 0) and `title` (such as `return[split=eval]`
-    if the name `return` leaves labels of the series unsaid, or else empty).
+    Its columns:
+        name, step, value: `name` is the score as it was asked for.
+        writer: A position in `writers`.
+        episode: A number that the values of one episode share, or 0.
+        title: The full name, as in `return[split=eval]`, if `name` omits labels. Otherwise empty.
     """
 
     format: str
     points: pd.DataFrame
     writers: list[LogWriter]
     names: Sequence[str]  # Of all series.
-
-
-def frame_of(names: Sequence[str], columns: Sequence[Cells]) -> pd.DataFrame:
-    """A frame that keeps Arrow's types, and so tells an empty cell from one that says NaN."""
-    frame = pd.DataFrame(dict(enumerate(map(pd.arrays.ArrowExtensionArray, columns))), copy=False)
-    frame.columns = pd.Index(names, dtype=object)
-    return frame
-
-
-def cells_of(frame: pd.DataFrame) -> list[Cells]:
-    return [pa.array(column.array) for _, column in frame.items()]
 
 
 def points_of(rows: Sequence[tuple[str, float, float, int]]) -> pd.DataFrame:

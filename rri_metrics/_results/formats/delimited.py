@@ -3,13 +3,11 @@
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
-from functools import partial
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from itertools import islice
-from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv
@@ -18,12 +16,12 @@ from rri_metrics._results._cells import Cells, as_mask, as_text, first_row, trim
 from rri_metrics._results._errors import BadFile
 from rri_metrics._results._feedback import Feedback
 from rri_metrics._results._numbers import has_words, is_number
-from rri_metrics._results._query import STEP, Query
-from rri_metrics._results.formats.contents import HEADER, FileTable, frame_of, only_score
+from rri_metrics._results.formats.contents import HEADER, FileTable
 from rri_metrics._results.formats.header import (
     QUOTED,
     TextHeader,
     cell_pattern,
+    escaped,
     first_lines,
     row_pattern,
     split_row,
@@ -34,7 +32,8 @@ from rri_metrics._wording import some
 _BLOCK_SIZES = (2**20, 2**30)
 
 
-class _Section(NamedTuple):
+@dataclass
+class _Section:
     """The rows under one header."""
 
     names: list[str]
@@ -46,11 +45,24 @@ class _Section(NamedTuple):
     def line(self, position: int) -> int:
         return self.first_line + self.text.count("\n", self.start, position)
 
-    def bytes(self) -> Cells:
+    @cached_property
+    def data(self) -> Cells:
         """The rows in UTF-8, as the one value of an array."""
         data = pa.array([self.text], pa.large_string()).buffers()[2]
         ends = np.array([len(self.text[: self.start].encode()), data.size], np.int64)
         return pa.Array.from_buffers(pa.large_binary(), 1, [None, pa.py_buffer(ends), data])
+
+    @cached_property
+    def has_plain_quotes(self) -> bool:
+        """Whether each quote is closed within its line, with no spaces around it."""
+        if '"' not in self.text:
+            return True
+        return self.has_only(rf'(?:"(?:[^"\n]|"")*"|[^"\n{escaped(self.separator)}]*)')
+
+    def has_only(self, cell: str) -> bool:
+        """Whether all cells fit this pattern. Arrow's matching takes linear time."""
+        rows = rf"\A(?:{cell}[{escaped(self.separator)}\n])*{cell}\z"
+        return bool(pc.match_substring_regex(self.data, rows)[0].as_py())
 
     def rows(self) -> Iterator[tuple[int, list[str]]]:
         """The line and the cells of each row that is not blank. Only messages need them all."""
@@ -68,14 +80,8 @@ def read_delimited(text: str, header: TextHeader, feedback: Feedback) -> FileTab
     whole = _Section(header.cells, text, above + 1, header.separator, start)
     sections = list(_sections(_with_closed_quotes(whole, feedback)))
     sections[-1] = _without_torn_row(sections[-1], feedback)
-    frame = _stacked(sections, [_parsed(section) for section in sections])
-    return FileTable("CSV", frame, partial(_place, sections, header.above + 1), header.separator)
-
-
-def read_pairs(text: str, first: TextHeader, query: Query, feedback: Feedback) -> FileTable:
-    """Steps and one score, without a header. `first` is the first row."""
-    header = first._replace(cells=[STEP, only_score(query)], lines=0)
-    return replace(read_delimited(text, header, feedback), step=STEP, is_unnamed=True)
+    table = _stacked(sections, [_parsed(section) for section in sections])
+    return FileTable("CSV", table, partial(_place, sections, header.above + 1), header.separator)
 
 
 def _place(sections: Sequence[_Section], header_line: int, row: int) -> str:
@@ -91,11 +97,7 @@ def _width(names: Sequence[str]) -> int:
 def _with_closed_quotes(section: _Section, feedback: Feedback) -> _Section:
     """Arrow takes all that follows an open quote for one cell, and says nothing."""
     text, separator = section.text, section.separator
-    if '"' not in text:
-        return section
-    cell = cell_pattern(separator)
-    well_formed = rf"\A(?:{cell}[\x{ord(separator):02x}\n])*{cell}\z"
-    if pc.match_substring_regex(section.bytes(), well_formed)[0].as_py():
+    if section.has_plain_quotes or section.has_only(cell_pattern(separator)):
         return section
     end = section.start
     while end < len(text) and (row := row_pattern(separator).match(text, end)):
@@ -106,8 +108,8 @@ def _with_closed_quotes(section: _Section, feedback: Feedback) -> _Section:
     later = (own.count(separator) + 1 for own in rest.split("\n")[1:])
     if not is_cut or max(later, default=0) >= _width(section.names):
         raise BadFile("a quote is misplaced or never closed.", place=f"line {line}")
-    feedback.note(f"skipped line {line}, which is cut short.")
-    return section._replace(text=text[:end])
+    feedback.skipped_torn(line)
+    return replace(section, text=text[:end])
 
 
 def _sections(section: _Section) -> Iterator[_Section]:
@@ -157,8 +159,8 @@ def _without_torn_row(section: _Section, feedback: Feedback) -> _Section:
         start = max(row.start() for row in rows if row[0])
     if len(split_row(text[start:], separator)) >= _width(section.names):
         return section
-    feedback.note(f"skipped line {section.line(start)}, which is cut short.")
-    return section._replace(text=text[:start])
+    feedback.skipped_torn(section.line(start))
+    return replace(section, text=text[:start])
 
 
 def _parsed(section: _Section) -> pa.Table:
@@ -180,20 +182,17 @@ def _parsed(section: _Section) -> pa.Table:
 
 def _tight_quotes(section: _Section) -> _Section:
     """Arrow allows no spaces around quotes."""
-    text = section.text
-    if '"' not in text or " " not in text:
-        return section
-    if not pc.match_substring_regex(section.bytes(), ' "|" ')[0].as_py():
+    if section.has_plain_quotes:
         return section
     spaced = rf"(?<![^{re.escape(section.separator)}\n]) *({QUOTED}) *"
-    return section._replace(text=re.sub(spaced, r"\1", text[section.start :]), start=0)
+    return replace(section, text=re.sub(spaced, r"\1", section.text[section.start :]), start=0)
 
 
 def _read_csv(section: _Section, names: list[str]) -> pa.Table:
-    data = section.bytes()[0].as_buffer()
+    data = section.data[0].as_buffer()
     parsing = csv.ParseOptions(
         delimiter=section.separator,
-        newlines_in_values='"' in section.text,
+        newlines_in_values=not section.has_plain_quotes,
         invalid_row_handler=partial(_if_blank, section.separator),
     )
     converting = csv.ConvertOptions(
@@ -224,7 +223,7 @@ def _if_blank(separator: str, row: csv.InvalidRow) -> str:
 def _without_blank_rows(table: pa.Table) -> pa.Table:
     is_blank = np.ones(len(table), bool)
     for cells in table.columns:
-        is_blank &= as_mask(pc.utf8_is_space(cells).fill_null(True))
+        is_blank &= ~as_mask(pc.invert(pc.utf8_is_space(cells)))
         if not is_blank.any():
             return table
     return table.filter(~is_blank)
@@ -248,7 +247,7 @@ def miscounted(cells: Sequence[str], line: int, count: int, like: str) -> BadFil
     return BadFile(f"expected {count} cells, as in {like}, got {got}", place=f"line {line}")
 
 
-def _stacked(sections: Sequence[_Section], tables: Sequence[pa.Table]) -> pd.DataFrame:
+def _stacked(sections: Sequence[_Section], tables: Sequence[pa.Table]) -> pa.Table:
     """Columns are matched by name, and by their order where several have one name."""
     keyed = []
     for section, table in zip(sections, tables, strict=True):
@@ -259,4 +258,4 @@ def _stacked(sections: Sequence[_Section], tables: Sequence[pa.Table]) -> pd.Dat
             seen[name] += 1
         keyed.append(table.rename_columns(keys))
     table = pa.concat_tables(keyed, promote_options="default")
-    return frame_of([key.partition(" ")[2] for key in table.column_names], table.columns)
+    return table.rename_columns([key.partition(" ")[2] for key in table.column_names])

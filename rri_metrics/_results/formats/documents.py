@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice
 
 from rri_metrics._results import _limits
 from rri_metrics._results._cells import trim
@@ -11,17 +12,19 @@ from rri_metrics._results._feedback import Feedback
 from rri_metrics._results._patterns import Pattern
 from rri_metrics._results._query import Query
 from rri_metrics._results.formats.contents import HEADER, FileTable, only_score
+from rri_metrics._results.formats.header import LINE
 from rri_metrics._results.formats.nested import Record, unnest
-from rri_metrics._wording import some
+from rri_metrics._wording import counted, some
 
 # Numbers stay as they were written: they may be labels.
 _decode = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=str).decode
-_LINE = re.compile(r".*\n|.+")
+# An object, or an array of objects or numbers. A title may start with a bracket too.
+_START = re.compile(r'\{\s*("|\}|$)|\[\s*(\{|\]?$)|\[[\[\s]*[-+.e\d]+,')
 
 
 def is_json(head: Sequence[str]) -> bool:
-    start = "".join(trim(line[:100]) for line in head)
-    return bool(re.match(r'\{\s*("|\}|$)|\[\s*(\{|\]?$)', start))
+    lines = filter(None, map(trim, head))
+    return bool(_START.match("".join(islice(lines, 3))))
 
 
 def read_json(text: str, keys: Sequence[Pattern], query: Query, feedback: Feedback) -> FileTable:
@@ -42,15 +45,18 @@ def read_json(text: str, keys: Sequence[Pattern], query: Query, feedback: Feedba
     except RecursionError:
         raise BadFile("it is too deeply nested.") from None
 
+    if rows.rowless:
+        feedback.note(f"skipped {counted(rows.rowless, 'record')} with an empty list of scores.")
+
     def place(row: int) -> str:
         return f"{unit} {numbers[rows.records[row]]}" if unit and row != HEADER else ""
 
-    return FileTable(format, rows.frame, place, config=rows.config, lists=rows.lists)
+    return FileTable(format, rows.cells, place, config=rows.config, lists=rows.lists)
 
 
 def _has_lines(text: str) -> bool:
     """Whether there is more than one line, and the first or second is a whole object."""
-    lines = filter(None, (trim(line[0]) for line in _LINE.finditer(text)))
+    lines = filter(None, (trim(line[0]) for line in LINE.finditer(text)))
     first, second = next(lines, ""), next(lines, "")
     if first.startswith("["):
         return False
@@ -66,20 +72,23 @@ def _document(text: str) -> Record | list[Record]:
         raise BadFile(f"expected one JSON document ({_cause(error)}).", place=place) from None
     for number, record in enumerate(document if isinstance(document, list) else [document], 1):
         if not isinstance(record, dict):
-            raise BadFile(f"item {number} of its array is not a JSON object.")
+            raise BadFile(
+                f"item {number} of its array is not a JSON object. Numbers need a name, as in "
+                '{"return": [1, 2]}.'
+            )
     return document
 
 
 def _lines(text: str, numbers: list[int], feedback: Feedback) -> Iterator[Record]:
     """Adds the line of each record to `numbers`."""
-    for number, found in enumerate(_LINE.finditer(text), 1):
+    for number, found in enumerate(LINE.finditer(text), 1):
         if not (line := trim(found[0])):
             continue
         try:
             record = _decode(line)
         except (json.JSONDecodeError, RecursionError) as error:
             if line.startswith("{") and not found[0].endswith("\n"):
-                feedback.note(f"skipped line {number}, which is cut short.")
+                feedback.skipped_torn(number)
                 return
             cause = f"expected one JSON object per line, got {line[:60]!r} ({_cause(error)})."
             raise BadFile(cause, place=f"line {number}") from None

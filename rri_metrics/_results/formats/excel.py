@@ -3,19 +3,24 @@
 import io
 import warnings
 from collections.abc import Collection, Iterator, Sequence
-from contextlib import contextmanager
+from functools import partial
 from itertools import islice
 from typing import Any, NamedTuple
+
+import pyarrow as pa
 
 from rri_metrics._extras import needs_extra
 from rri_metrics._results import _limits
 from rri_metrics._results._cells import as_cell, text_cells, trim
-from rri_metrics._results._errors import BadFile
+from rri_metrics._results._errors import BadFile, refusing
 from rri_metrics._results._names import count_found, matching, role_of
 from rri_metrics._results._query import Query
-from rri_metrics._results.formats.contents import FileTable, frame_of
+from rri_metrics._results.formats.contents import FileTable
 from rri_metrics._results.formats.header import header_row
 from rri_metrics._wording import some
+
+# openpyxl has no error of its own for bad contents.
+_plain_errors = partial(refusing, "it is a damaged Excel workbook", Exception)
 
 
 class _SheetHeader(NamedTuple):
@@ -42,8 +47,8 @@ def read_workbook(data: bytes, query: Query) -> FileTable:
         _check_formulas(data, header, valueless, query)
     columns = [text_cells(row[at] for row in rows.values()) for at in range(len(header.names))]
     numbers = [*rows, header.row]  # The header is row -1.
-    frame = frame_of(header.names, columns)
-    return FileTable("Excel", frame, lambda row: f"sheet {header.title!r}, row {numbers[row]}")
+    table = pa.table(columns, header.names)
+    return FileTable("Excel", table, lambda row: f"sheet {header.title!r}, row {numbers[row]}")
 
 
 def _sheets(data: bytes, *, formulas: bool) -> dict[str, Any]:
@@ -116,13 +121,3 @@ def _check_formulas(
                     "its formula has no saved result. Open and save it in a spreadsheet program.",
                     place=f"sheet {header.title!r}, row {number}, column {header.names[at]!r}",
                 )
-
-
-@contextmanager
-def _plain_errors() -> Iterator[None]:
-    try:
-        yield
-    except MemoryError:
-        raise
-    except Exception as error:  # openpyxl has no error of its own for bad contents.
-        raise BadFile(f"it is a damaged Excel workbook: {error}.") from None

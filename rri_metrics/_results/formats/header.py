@@ -8,11 +8,11 @@ from typing import NamedTuple
 
 from rri_metrics._results import _limits
 from rri_metrics._results._cells import trim
-from rri_metrics._results._names import count_found, gist
-from rri_metrics._results._numbers import has_words, is_number
+from rri_metrics._results._names import count_found, gist, role_of
+from rri_metrics._results._numbers import has_words
 
 QUOTED = r'"[^"]*(?:""[^"]*)*"'
-_LINE = re.compile(r".*\n|.+")
+LINE = re.compile(r".*\n|.+")
 
 
 class TextHeader(NamedTuple):
@@ -23,13 +23,14 @@ class TextHeader(NamedTuple):
 
 
 def first_lines(text: str) -> list[str]:
-    return [line[0] for line in islice(_LINE.finditer(text), _limits.HEADER_LINES)]
+    return [line[0] for line in islice(LINE.finditer(text), _limits.HEADER_LINES)]
 
 
 def header_row(rows: Sequence[Sequence[str]], names: Sequence[str]) -> tuple[tuple[int, ...], int]:
     """How much the likeliest header among `rows` looks like one, and its position.
 
-    It has the most of `names`. Among such rows it starts a table, and then has the most words.
+    Rows rank by how many of `names` they have, then by whether they start a block of full rows,
+    and then by how many of their cells are words.
     """
     filled = [at for at, row in enumerate(rows) if any(map(trim, row))]
     ranks: dict[int, tuple[int, ...]] = {}
@@ -70,20 +71,18 @@ def find_header(head: Sequence[str], names: Sequence[str]) -> TextHeader:
     has_names = bool(names) and count_found(first.cells, names) == len(names)
     last = split_row(head[-1].removesuffix("\n"), first.separator)
     if has_names and first.above == 0 and len(first.cells) == len(last) > 1:
-        return first
-    return _likeliest(head, names)
+        return _without_comment_mark(first, names)
+    return _without_comment_mark(_likeliest(head, names), names)
 
 
-def first_pair(head: Sequence[str]) -> TextHeader | None:
-    """The first row, if it is two numbers. Only comments may stand above it."""
-    for above, line in enumerate(head):
-        if trim(line) and not line.startswith("#"):
-            for separator in ";\t,":
-                cells = split_row(trim(line).rstrip(separator), separator)
-                if len(cells) == 2 and all(map(is_number, cells)):
-                    return TextHeader(cells, separator, above)
-            break
-    return None
+def _without_comment_mark(header: TextHeader, names: Sequence[str]) -> TextHeader:
+    """`numpy.savetxt` writes `# step,return`. A name such as `# of views` keeps its mark."""
+    first, *rest = header.cells
+    bare = first.removeprefix("# ")
+    is_known = role_of(bare) or count_found([bare], names)
+    if rest and is_known and not count_found([first], names):
+        return header._replace(cells=[bare, *rest])
+    return header
 
 
 def _likeliest(head: Sequence[str], names: Sequence[str]) -> TextHeader:
@@ -110,9 +109,14 @@ def _rows(text: str, head: Sequence[str], skipped: int, separator: str) -> list[
     return rows
 
 
+def escaped(separator: str) -> str:
+    """For the patterns of both Python and Arrow."""
+    return f"\\x{ord(separator):02x}"
+
+
 def cell_pattern(separator: str) -> str:
     """A cell is in quotes, or does not start with one. Spaces may surround the quotes."""
-    mark = f"\\x{ord(separator):02x}"
+    mark = escaped(separator)
     spaces = "" if separator == " " else " *"
     return rf'(?:{spaces}{QUOTED}{spaces}|{spaces}[^" {mark}\n][^{mark}\n]*|{spaces})'
 

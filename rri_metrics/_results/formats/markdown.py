@@ -4,11 +4,13 @@ import re
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
 
+import pyarrow as pa
+
 from rri_metrics._results._cells import text_cells, trim
 from rri_metrics._results._feedback import Feedback
 from rri_metrics._results._names import count_found
 from rri_metrics._results._query import Query
-from rri_metrics._results.formats.contents import FileTable, frame_of
+from rri_metrics._results.formats.contents import FileTable
 from rri_metrics._results.formats.delimited import miscounted
 from rri_metrics._results.formats.header import TextHeader
 
@@ -46,7 +48,7 @@ def read_markdown(text: str, header: TextHeader, query: Query, feedback: Feedbac
             rows[number] = cells
     columns = [text_cells(row[at] for row in rows.values()) for at in range(len(names))]
     numbers = [*rows, first]  # The header is row -1.
-    return FileTable("Markdown", frame_of(names, columns), lambda row: f"line {numbers[row]}", "|")
+    return FileTable("Markdown", pa.table(columns, names), lambda row: f"line {numbers[row]}", "|")
 
 
 def _shown(lines: Sequence[str]) -> Iterator[tuple[int, str]]:

@@ -19,9 +19,17 @@ _TITLE = re.compile(r'\s*#\s*\{.*"t_start"')
 
 def is_monitor(head: Sequence[str]) -> bool:
     """By the line with its start time, unless that is the title of a table with other columns."""
-    lines = list(dropwhile(lambda line: not _TITLE.match(line), head))
+    lines = list(dropwhile(lambda line: "t_start" not in line or not _TITLE.match(line), head))
     below = [line for line in lines[1:] if trim(line) and line.endswith("\n")]
     return bool(lines) and (not below or any(map(_is_header, below)))
+
+
+def name_of_run(name: str) -> str:
+    """Without the number of an environment: `0.monitor.csv` and `1.monitor.csv` are one run.
+
+    Another number, as in `seed1.monitor.csv`, stays.
+    """
+    return re.sub(r"(^|env|rank|worker)[-_.\d]*\d", r"\g<1>0", name)
 
 
 def _is_header(line: str) -> bool:
@@ -38,8 +46,7 @@ def read_monitor(text: str, feedback: Feedback) -> FileTable:
     # The monitor ends every line, so one without an end may have lost digits.
     text, _, torn = text.rpartition("\n")
     if text and trim(torn):
-        line = text.count("\n") + 2
-        feedback.note(f"skipped line {line}, which is cut short.")
+        feedback.skipped_torn(text.count("\n") + 2)
     names = [RETURN, LENGTH, TIME]
     if sum(bool(trim(line)) for line in first_lines(text)) < 2:
         text = ",".join(names)  # It was killed before it had written its header.

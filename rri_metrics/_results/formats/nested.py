@@ -10,16 +10,15 @@ from itertools import islice
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
-import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from rri_metrics._results import _limits
 from rri_metrics._results._cells import Cells, as_cell, text_cells
-from rri_metrics._results._errors import BadFile
+from rri_metrics._results._errors import BadFile, NoRows
 from rri_metrics._results._names import find_column, gist, matching, role_of, spelled
 from rri_metrics._results._query import Query
-from rri_metrics._results.formats.contents import RunConfig, configure, frame_of
+from rri_metrics._results.formats.contents import RunConfig, configure
 
 Record: TypeAlias = dict[str, object]
 _Lists: TypeAlias = dict[str, list[object]]
@@ -28,8 +27,9 @@ _BATCH = 10_000
 
 
 class Unnested(NamedTuple):
-    frame: pd.DataFrame
+    cells: pa.Table
     records: np.ndarray  # The position of the record that each row came from.
+    rowless: int  # How many records gave no row, since their lists are empty.
     config: RunConfig  # The unwanted values that are the same in all rows.
     lists: dict[str, Cells]  # When no score is wanted: the values in lists, by name.
 
@@ -49,11 +49,10 @@ def unnest(records: Iterable[Record], query: Query, *, is_table: bool) -> Unnest
     for lists in top.lists.values():
         _collect(lists, "", in_lists)
     if not query.scores:
-        frame = frame_of(list(top.singles), list(top.singles.values()))
         values = {name: text_cells(items) for name, items in in_lists.items()}
-        return Unnested(frame, np.arange(top.size), {}, values)
+        return Unnested(pa.table(top.singles), np.arange(top.size), 0, {}, values)
     if not top.size:
-        raise BadFile("it has no rows of scores.")
+        raise NoRows("it has no rows of scores.")
     names = list(dict.fromkeys([*top.singles, *in_lists]))
     wanted = _wanted(names, query)
     settings = {
@@ -66,13 +65,14 @@ def unnest(records: Iterable[Record], query: Query, *, is_table: bool) -> Unnest
     columns, rows = _rows(top, wanted)
     _join_spellings(columns, wanted)
     short = _short_names([*columns, *settings], wanted, query)
-    frame = frame_of([short[name] for name in columns], list(columns.values()))
-    return Unnested(frame, rows, configure({}, {short[x]: settings[x] for x in settings}), {})
+    table = pa.table(list(columns.values()), [short[name] for name in columns])
+    config = configure({}, {short[name]: value for name, value in settings.items()})
+    return Unnested(table, rows, top.size - len(np.unique(rows)), config, {})
 
 
 def _wanted(names: Sequence[str], query: Query) -> list[str]:
     """The full names of what is asked for. A label may come from the path instead."""
-    for name in [] if query.wide else query.scores:
+    for name in query.scores if query.needs_scores else []:
         find_column(names, name)  # Raises, and lists the names in all lists too.
     if query.step is not None:
         find_column(names, query.step)

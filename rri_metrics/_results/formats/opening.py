@@ -15,16 +15,17 @@ import numpy as np
 from rri_metrics._extras import needs_extra
 from rri_metrics._results import _limits
 from rri_metrics._results._cells import trim
-from rri_metrics._results._errors import BadFile
+from rri_metrics._results._errors import BadFile, NoRows, refusing
 from rri_metrics._results._feedback import Feedback
 from rri_metrics._results._names import count_found
 from rri_metrics._results._paths import ResultFile
 from rri_metrics._results._query import Query
 from rri_metrics._results.formats import arrays, documents, events, markdown, monitor, sink
 from rri_metrics._results.formats.contents import FileLog, FileTable
-from rri_metrics._results.formats.delimited import read_delimited, read_pairs
+from rri_metrics._results.formats.delimited import read_delimited
 from rri_metrics._results.formats.excel import read_workbook
-from rri_metrics._results.formats.header import find_header, first_lines, first_pair
+from rri_metrics._results.formats.header import find_header, first_lines
+from rri_metrics._results.formats.pairs import check_is_header, first_pair, read_pairs
 from rri_metrics._results.formats.parquet import count_parquet_rows, read_parquet
 from rri_metrics._results.formats.rlrun import read_run
 from rri_metrics._wording import some
@@ -90,16 +91,17 @@ def count_rows(path: str) -> int:
 
 def _is_live_run(path: str) -> bool:
     """It may be this process's own, and closing a handle on it would drop SQLite's locks."""
-    return os.path.exists(f"{os.path.realpath(path)}-wal")
+    target = os.path.realpath(path) if os.path.islink(path) else path
+    return os.path.exists(f"{target}-wal")
 
 
 @contextmanager
 def _opened(path: str) -> Iterator[io.BufferedIOBase]:
-    with open(path, "rb") as file:
-        try:
-            yield gzip.GzipFile(fileobj=file) if file.peek(2).startswith(_GZIP) else file
-        except (EOFError, gzip.BadGzipFile, zlib.error) as error:
-            raise BadFile(f"its compression is damaged: {error}.") from None
+    with (
+        open(path, "rb") as file,
+        refusing("its compression is damaged", EOFError, gzip.BadGzipFile, zlib.error),
+    ):
+        yield gzip.GzipFile(fileobj=file) if file.peek(2).startswith(_GZIP) else file
 
 
 def _is_plain_file(path: str, stream: io.BufferedIOBase) -> bool:
@@ -125,11 +127,12 @@ def _pieces(stream: io.BufferedIOBase) -> Iterator[bytes]:
 
 
 def _read_archive(data: bytes, query: Query) -> FileTable:
-    try:
-        with zipfile.ZipFile(io.BytesIO(data)) as archive:
-            sizes = {member.filename: member.file_size for member in archive.infolist()}
-    except (zipfile.BadZipFile, NotImplementedError, ValueError) as error:
-        raise BadFile(f"it is a cut or damaged Excel workbook or zip archive: {error}.") from None
+    cause = "it is a cut or damaged Excel workbook or zip archive"
+    with (
+        refusing(cause, zipfile.BadZipFile, NotImplementedError, ValueError),
+        zipfile.ZipFile(io.BytesIO(data)) as archive,
+    ):
+        sizes = {member.filename: member.file_size for member in archive.infolist()}
     if "xl/workbook.xml" in sizes:
         _limits.check_document(sum(sizes.values()), "a workbook, unpacked,")
         return read_workbook(data, query)
@@ -155,12 +158,15 @@ def _decoded(data: bytes, feedback: Feedback) -> str:
 def _read_text(
     text: str, file: ResultFile, query: Query, feedback: Feedback
 ) -> FileTable | FileLog:
-    if sink.is_sink_file(first_lines(text)):
-        return sink.read_sink_file(text, query, feedback)
-    text = _without_holes(text)
     head = first_lines(text)
+    if sink.is_sink_file(head):
+        return sink.read_sink_file(text, query, feedback)
+    if "\0" in text or "\ufeff" in text:
+        # Files that were joined end to end each bring a byte order mark.
+        text = _without_holes(text.replace("\ufeff", ""))
+        head = first_lines(text)
     if not any(map(trim, head)):
-        raise BadFile("it is empty.")
+        raise NoRows("it is empty.")
     if monitor.is_monitor(head):
         return monitor.read_monitor(text, feedback)
     if file.keys or documents.is_json(head):
@@ -169,21 +175,17 @@ def _read_text(
     if markdown.is_markdown(head, header):
         return markdown.read_markdown(text, header, query, feedback)
     if not count_found(header.cells, query.header) and any(map(_JSON_START.match, head)):
-        return documents.read_json(text, (), query, feedback)  # It names the line that is no JSON.
-    if (
-        not query.wide
-        and not count_found(header.cells, query.scores)
-        and (pair := first_pair(head))
-    ):
-        return read_pairs(text, pair, query, feedback)
+        # This is JSON below a comment. The error names the line that is not JSON.
+        return documents.read_json(text, (), query, feedback)
+    if not query.wide and not count_found(header.cells, query.scores):
+        if pair := first_pair(head):
+            return read_pairs(text, pair, query, feedback)
+        check_is_header(header)
     return read_delimited(text, header, feedback)
 
 
 def _without_holes(text: str) -> str:
     """A stretch of NULs is what a crash leaves of data that was not saved. One is padding."""
-    text = text.replace("\ufeff", "")  # Files that were joined end to end each bring one.
-    if "\0" not in text:
-        return text
     kept = text.rstrip("\0\n ")
     if "\n" in text[len(kept) :]:
         kept += "\n"
@@ -194,4 +196,4 @@ def _without_holes(text: str) -> str:
             "text, or it is UTF-16 without a byte order mark.",
             place=f"line {line}",
         )
-    return kept.replace("\0", "\u200b")
+    return kept.replace("\0", "\u200b")  # Trimmed around a cell, and an error within a number.

@@ -1,20 +1,17 @@
 """Parquet files, whose columns keep their types."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from rri_metrics._results import _limits
-from rri_metrics._results._errors import BadFile
+from rri_metrics._results._errors import BadFile, refusing
 from rri_metrics._results._names import matching
 from rri_metrics._results._query import Query
-from rri_metrics._results.formats.contents import FileTable, frame_of
+from rri_metrics._results.formats.contents import FileTable
 
 
 def read_parquet(data: bytes, query: Query) -> FileTable:
-    with _plain_errors():
+    with refusing("it is a cut or damaged Parquet file", pa.ArrowException, OSError, ValueError):
         file = pq.ParquetFile(pa.BufferReader(data))
         schema, size = file.schema_arrow, file.metadata.num_rows
         _limits.check_rows(size)
@@ -27,7 +24,7 @@ def read_parquet(data: bytes, query: Query) -> FileTable:
         raise BadFile(f"it is a damaged Parquet file: {len(table):,} of {size:,} rows are there.")
     for name, index in _range_index(schema, size).items():
         table = table.append_column(name, pa.array(index, pa.int64()))
-    return FileTable("Parquet", frame_of(table.column_names, table.columns))
+    return FileTable("Parquet", table)
 
 
 def count_parquet_rows(path: str) -> int:
@@ -55,11 +52,3 @@ def _range_index(schema: pa.Schema, size: int) -> dict[str, range]:
     # Tools that filter rows keep that description as it was.
     fits = isinstance(name, str) and name not in schema.names and len(values) == size
     return {name: values} if fits else {}
-
-
-@contextmanager
-def _plain_errors() -> Iterator[None]:
-    try:
-        yield
-    except (pa.ArrowException, OSError, ValueError) as error:
-        raise BadFile(f"it is a cut or damaged Parquet file: {error}") from None

@@ -27,7 +27,7 @@ from rri_metrics._wording import some
 
 @dataclass
 class _Opening:
-    """A writer, with what its path and its neighbours say about it."""
+    """A writer, with the labels from its path and the config that holds for it."""
 
     file: ResultFile
     format: str
@@ -42,21 +42,14 @@ def join_logs(
     logs: Sequence[tuple[ResultFile, FileLog]], query: Query
 ) -> tuple[list[Piece], set[str], Counter[str]]:
     """A piece per run, the paths that held a score, and how many values each lost to restarts."""
-    openings: list[_Opening] = []
-    frames, offsets = [], []
-    for file, log in logs:
-        if len(log.points):
-            frames.append(log.points)
-            offsets.append(np.full(len(log.points), len(openings)))
-        openings += [_opening(file, log.format, writer, query) for writer in log.writers]
-    if not frames:
+    points, openings = _stacked(logs, query)
+    if points is None:
         return [], set(), Counter()
-    points = pd.concat(frames, ignore_index=True)
-    points["writer"] += np.concatenate(offsets)
     points = _one_series_per_score(points, openings)
 
     _share_configs(openings)
     held = points[["writer", "name"]].drop_duplicates().to_numpy().tolist()
+    # A writer with a purge step cuts its run short, even if it holds no score.
     purging = (at for at, opening in enumerate(openings) if opening.writer.purge is not None)
     runs = defaultdict(list)
     for at in sorted({*(at for at, _ in held), *purging}):
@@ -67,6 +60,24 @@ def join_logs(
     replaced = Counter(openings[at].file.path for at in points["writer"][is_lost])
     pieces = _pieces(points[~is_lost], openings, list(runs.values()), query)
     return pieces, {openings[at].file.path for at, _ in held}, replaced
+
+
+def _stacked(
+    logs: Sequence[tuple[ResultFile, FileLog]], query: Query
+) -> tuple[pd.DataFrame | None, list[_Opening]]:
+    """The points of all logs, if any. Their `writer` is now a position among the openings."""
+    openings: list[_Opening] = []
+    frames, offsets = [], []
+    for file, log in logs:
+        if len(log.points):
+            frames.append(log.points)
+            offsets.append(np.full(len(log.points), len(openings)))
+        openings += [_opening(file, log.format, writer, query) for writer in log.writers]
+    if not frames:
+        return None, openings
+    points = pd.concat(frames, ignore_index=True)
+    points["writer"] += np.concatenate(offsets)
+    return points, openings
 
 
 def _opening(file: ResultFile, format: str, writer: LogWriter, query: Query) -> _Opening:
@@ -80,7 +91,10 @@ def _run_file(opening: _Opening, score: str) -> RunFile:
 
 
 def _one_series_per_score(points: pd.DataFrame, openings: Sequence[_Opening]) -> pd.DataFrame:
-    """Series with different labels never mix. One that a score spells out hides the others."""
+    """The series of an `RLRun` never mix if their labels differ.
+
+    If some file has a plain `return`, that is meant, and `return[split=eval]` is left out.
+    """
     is_titled = points["title"] != ""
     if not is_titled.any():
         return points
@@ -96,21 +110,27 @@ def _one_series_per_score(points: pd.DataFrame, openings: Sequence[_Opening]) ->
 
 
 def _share_configs(openings: Sequence[_Opening]) -> None:
-    """A restart may not log the config again, and other ranks log none, or their own seeds."""
+    """Give each opening the config that the lowest rank of its run had logged by then.
+
+    A restart may not log the config again, and other ranks log none, or their own seeds.
+    """
     places = defaultdict(list)
     for opening in openings:
         folder = None if PART in opening.file.labels else opening.folder
         places[frozenset(opening.labels.items()), folder].append(opening)
     for own in places.values():
         lowest = min((x.rank for x in own if x.writer.config), default=0)
-        leads = {id(x) for x in own if x.writer.config and x.rank == lowest}
-        own.sort(key=lambda x: (x.writer.start, 0) if id(x) in leads else (x.writer.end, 1))
+        leads = [x for x in own if x.writer.config and x.rank == lowest]
         config: RunConfig = {}
-        for opening in reversed(own):  # What is logged only later holds from the start.
-            if id(opening) in leads:
-                config |= opening.writer.config
-        for opening in own:
-            if id(opening) in leads:
+        for lead in sorted(leads, key=lambda x: x.writer.start, reverse=True):
+            config |= lead.writer.config  # What is logged only later holds from the start.
+        # A config counts from the start of its writer, for all writers that have not ended.
+        moments = [(x.writer.start, x, True) for x in leads]
+        moments += [
+            (x.writer.end, x, False) for x in own if not (x.writer.config and x.rank == lowest)
+        ]
+        for _, opening, is_lead in sorted(moments, key=lambda moment: moment[0]):
+            if is_lead:
                 config = config | opening.writer.config
             opening.config = config
 
@@ -165,17 +185,26 @@ def _replaced(
         firsts.append(min([purge, *own[:1]]))
     cuts = cuts_by_later_writers(*_spans(openings), np.array(firsts, float))
     lost = [own >= cut for own, cut in zip(steps, cuts, strict=True)]
-    # Only TensorBoard opens a new file for the same run. Other files were named by someone.
-    survives: dict[str, bool] = {}
+    _check_no_file_vanishes(openings, lost, score)
+    return lost
+
+
+def _check_no_file_vanishes(
+    openings: Sequence[_Opening], lost: Sequence[np.ndarray], score: str
+) -> None:
+    """If `b.jsonl` would replace all of `a.jsonl`, they are two runs, since someone named them.
+
+    Event files are named by their library, which opens a new one for each restart.
+    """
     named: dict[str, RunFile] = {}
+    surviving = set()
     for opening, is_lost in zip(openings, lost, strict=True):
         if len(is_lost) and opening.format != "TensorBoard" and PART not in opening.file.labels:
-            path = opening.file.path
-            named[path] = _run_file(opening, score)
-            survives[path] = survives.get(path, False) or not is_lost.all()
-    if len(named) > 1 and not all(survives.values()):
+            named[opening.file.path] = _run_file(opening, score)
+            if not is_lost.all():
+                surviving.add(opening.file.path)
+    if len(named) > 1 and len(surviving) < len(named):
         raise different_runs(list(named.values()))
-    return lost
 
 
 def _spans(openings: Sequence[_Opening]) -> tuple[np.ndarray, np.ndarray]:
