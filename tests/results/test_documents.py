@@ -81,6 +81,7 @@ def test_columns_as_lists(save):
 
 @settings(max_examples=15)
 @given(st.lists(st.lists(st.lists(st.integers(0, 9), max_size=3), max_size=3), min_size=1))
+@pytest.mark.filterwarnings("ignore:.*with an empty list")
 def test_rows_are_those_of_nested_loops(tmp_path_factory, runs):
     runs = [[[1]], *runs]
     document = [{"n": n, "log": {"at": list(range(len(x))), "r": x}} for n, x in enumerate(runs)]

@@ -51,11 +51,6 @@ def read_npy(data: bytes, query: Query) -> FileTable:
     return FileTable("NumPy array", table, step=STEP, is_unnamed=True)
 
 
-def count_npy_rows(stream: io.BufferedIOBase) -> int:
-    with _plain_errors():
-        return math.prod(_layout(io.BytesIO(stream.read(2**16))).shape)
-
-
 def read_npz(data: bytes, query: Query) -> FileTable:
     """Arrays of one length are columns. Where a wanted one has more axes, each value is a row."""
     with _plain_errors(), np.load(io.BytesIO(data), allow_pickle=False) as arrays:

@@ -78,9 +78,6 @@ def count_rows(path: str) -> int:
         start = stream.read(64)
         if start.startswith(_PARQUET):
             return count_parquet_rows(path)
-        if start.startswith(_NUMPY):
-            stream.seek(0)
-            return arrays.count_npy_rows(stream)
         # The lines of a binary file or an indented document are no rows.
         if b"\0" in start or re.match(rb"\s*(\[|\{\s*\n)", start):
             return 0
