@@ -127,7 +127,17 @@ def test_a_hidden_factor_is_refused_with_what_fits(table, offers):
 
 
 @pytest.mark.parametrize(
-    "column", ["Unnamed: 0", "", "wall_time", "path_length", "val/regret", "Episode", "rollout"]
+    "column",
+    [
+        "Unnamed: 0",
+        "",
+        "wall_time",
+        "path_length",
+        "val/regret",
+        "views_to_80_percent",
+        "Episode",
+        "rollout",
+    ],
 )
 def test_some_columns_are_no_factors(column):
     table = crossed(**{"policy": 2, "scene": 5, column: 3})

@@ -10,7 +10,7 @@ _OWN_KEYS = {
     HIGHER: (
         "return discounted_return return_h endpoint_gain endpoint_log_gain valid_endpoint_rate "
         "spearman percentile auc rri gain coverage label_hit completion_ratio precision recall "
-        "f_score"
+        "fscore"
     ),
     LOWER: (
         "regret rank invalid_choice_rate nan_score_rate path_length longest_move label_error "
@@ -22,7 +22,8 @@ _OWN_KEYS = {
     ),
 }
 _DIRECTION_OF_KEY = {key: sign for sign, keys in _OWN_KEYS.items() for key in keys.split()}
-_NUMBERED_KEY = re.compile(r"top\d+_hit|(best|worst)_of_\d+")
+# The last is how a result of `steps_to_reach` is usually named.
+_NUMBERED_KEY = re.compile(r"top\d+_hit|(best|worst)_of_\d+|(steps|views)_to_\w+")
 
 _DISTANCES = {"error", "mse", "rmse", "mae", "chamfer", "distance", "hausdorff", "lpips"}
 _LOWER = {*_DISTANCES, "loss", "regret", "cost", "collision", "rank", "failure", "violation"}
