@@ -109,7 +109,7 @@ def band_over_scenes(scenes: int, seed_spread: float, *, trials: int, textbook: 
 def fraction(scenes: int, seed_spread: float, *, trials: int, textbook: bool) -> float:
     rng, held = np.random.default_rng(0), []
     for _ in range(trials):
-        scores = trained_policies(rng, 3, scenes, 3, seed_spread) + [[[2]], [[0]], [[4]]]
+        scores = trained_policies(rng, 3, scenes, 3, seed_spread) + np.reshape([2, 0, 4], (3, 1, 1))
         held.append(
             holds(0.5, recovered(*(grid(x, scenes=True) for x in scores), method(textbook)))
         )

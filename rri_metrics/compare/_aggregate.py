@@ -9,7 +9,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 from typing_extensions import Unpack
 
-from rri_metrics._notes import Note, Option, Refusal, warn
+from rri_metrics._notes import Note, Option, Refusal, Several, warn
 from rri_metrics.compare import _resampled
 from rri_metrics.compare._finding import Finding, mostly_seeds
 from rri_metrics.compare._resampled import bounds_of, clipped, resampling
@@ -175,6 +175,7 @@ def improvements(scores: Compared, pairs: Sequence[tuple[int, int]], how: Resamp
     merits = {x: replace(own, values=score.sign * own.values) for x, own in scores.samples.items()}
     rows = []
     found: dict[int, Bootstrapped] = {}
+    certain = []
     for pair in pairs:
         chance = None
         if all(policy in merits for policy in pair):
@@ -182,11 +183,19 @@ def improvements(scores: Compared, pairs: Sequence[tuple[int, int]], how: Resamp
                 bootstrap(statistics.improvement, [merits[x] for x in pair], how), 0, 1
             )
             found |= dict.fromkeys(pair, chance)
+            # A few runs that all win do not make the chance certain.
+            if how.kind == "auto" and chance.estimates[0, 1] == chance.estimates[0, 2]:
+                chance.estimates[0, 1:] = np.nan
+                certain.append(" against ".join(repr(str(study.policies[x])) for x in pair))
         rows += _resampled.rows_of([study.policies[pair[0]]], [study.policies[pair[1]]], chance)
     frame = _resampled.framed(rows, ["baseline"], study, score)
     title = f"The chance of a better {score.title} than the baseline's, {_heading(scores)}"
     table = tables.table(title, frame, f"{study.level} interval")
-    return Finding(frame, [table], _notes(scores, how, found))
+    notes = _notes(scores, how, found)
+    if certain:
+        start = "No interval for a chance that is the same in every resample: "
+        notes.append(Note(start, Several(tuple(certain)), "."))
+    return Finding(frame, [table], notes)
 
 
 def profiles(scores: Compared, how: Resampling, thresholds: ArrayLike | None = None) -> Finding:

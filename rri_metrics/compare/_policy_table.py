@@ -114,7 +114,7 @@ def _policies_by_scores(study: Study, results: Sequence[Standing]) -> tables.Tab
     headings: dict[str, list[str]] = {}
     for result in results:
         headings.setdefault(result.scores.heading, []).append(result.name)
-    title, sentences = f"Mean and {study.level} interval", _legend(study, results)
+    title, sentences = _shown(study, results).capitalize(), _legend(study, results)
     if len(headings) == 1:
         title += f", {results[0].scores.heading}"
     else:
@@ -155,7 +155,7 @@ def _tasks_by_policies(study: Study, result: Standing) -> tables.Table:
     if result.overall is None:
         sentences.append("No overall row, since the tasks have no common scale.")
     title = f"{result.name} {scores.score.arrow}".strip()
-    title += f": mean and {study.level} interval, {scores.heading}"
+    title += f": {_shown(study, [result])}, {scores.heading}"
     rule = 0 if result.overall is None else len(result.by_task)
     footnote = tables.printable(" ".join(sentences))
     return tables.Table(tables.printable(title), columns, rule, footnote)
@@ -167,6 +167,12 @@ def task_wins(result: Standing) -> Counter[int]:
     return Counter(policy for ranking in rankings if ranking for policy in sorted(ranking.best))
 
 
+def _shown(study: Study, results: Sequence[Standing]) -> str:
+    verdicts = (verdict for result in results for _, verdict in result.verdicts)
+    lows = [mean.low for verdict in verdicts for mean in verdict.means.values()]
+    return "mean" if np.isnan(lows).all() else f"mean and {study.level} interval"
+
+
 def _estimates(verdict: Verdict) -> np.ndarray:
     return np.array([verdict.mean(policy)[:3] for policy in verdict.scores.study.policies])
 
@@ -174,14 +180,15 @@ def _estimates(verdict: Verdict) -> np.ndarray:
 def _legend(study: Study, results: Sequence[Standing]) -> list[str]:
     sentences = []
     if ranked := [own for result in results for _, own in result.verdicts if own.ranking]:
-        test = "paired test" if ranked[0].scores.paired else "unpaired test"
-        if len({own.scores.paired for own in ranked}) > 1:
-            test = "test"
-        level = f"{100 * (1 - study.confidence):.10g}%"
         sentences.append("<best>: the best mean.")
-        sentences.append(
-            f"<tied>: cannot be told from the best ({test}, Holm-adjusted, at {level})."
-        )
+    leads = [lead for own in ranked if own.ranking for lead in own.ranking.leads.values()]
+    if any(not np.isnan(lead.p_value) for lead in leads):
+        kinds = {"paired test" if own.scores.paired else "unpaired test" for own in ranked}
+        test, level = kinds.pop() if len(kinds) == 1 else "test", 100 * (1 - study.confidence)
+        how = f"{test}, Holm-adjusted, at {level:.10g}%"
+        sentences.append(f"<tied>: cannot be told from the best ({how}).")
+    elif leads:
+        sentences.append("<tied>: cannot be told from the best, as there is too little to test.")
     for score in {result.scores.score.name: result.scores.score for result in results}.values():
         if score.factor != 1 and score.title == score.name:
             sentences.append(f"{score.name!r} is multiplied by {score.factor:,.10g}.")

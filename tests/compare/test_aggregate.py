@@ -260,3 +260,11 @@ def test_the_gap_is_left_out_where_a_shortfall_from_one_means_nothing():
     for options in {"lower_is_better": True}, {"scale": {"score": 100}}:
         result = aggregate_scores(tidy(a=[[0.2, 0.5]]), "score", **options)
         assert list(result.statistic) == ["mean", "median", "iqm"]
+
+
+def test_a_few_runs_that_all_win_do_not_make_the_chance_certain():
+    with pytest.warns(UserWarning, match="same in every resample: 'a' against 'b'"):
+        result = probability_of_improvement(
+            tidy(a=[[4, 5, 6]], b=[[1, 2, 3]]), "score", baseline="b"
+        )
+    assert result.value.item() == 1 and result[["low", "high"]].isna().all(axis=None)

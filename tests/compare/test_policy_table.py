@@ -220,3 +220,9 @@ def test_many_policies_are_not_tested_pair_by_pair(monkeypatch):
     result = policy_table(one_per_scene(**{f"p{i}": own for i, own in enumerate(scores)}), "rri")
     assert sorted(marks(result)[:2]) == ["*", "~"] and set(marks(result)[2:]) == {"."}
     assert len(calls) == 59
+
+
+def test_a_table_without_intervals_claims_none_and_no_test():
+    for table in tidy(a=[[1]], b=[[2]]), tidy(a=[[1], [5]], b=[[2], [3]]):
+        shown = policy_table(table, "score").to_markdown()
+        assert "interval" not in shown and "Holm" not in shown and "too little to test" in shown

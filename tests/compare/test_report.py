@@ -205,7 +205,11 @@ def test_each_note_stands_once_and_names_every_run(report):
         for task in "tuv"
         for seed in (2, 3, 4)
     ]
-    assert notes(page) == ["Torn.", f"Left out 18 failures: {'; '.join(ends)}."]
+    assert notes(page) == [
+        "Torn.",
+        f"Left out 18 failures: {'; '.join(ends)}.",
+        "No interval for a chance that is the same in every resample: 'b' against 'a'.",
+    ]
     assert saved(page, "runs-score").score.isna().sum() == 18
 
 

@@ -7,12 +7,13 @@ that was edited since, is the user's. A hidden lock makes reports into one folde
 import hashlib
 import json
 import os
+import sqlite3
 import tempfile
 from collections.abc import Collection, Mapping
+from contextlib import closing
 from pathlib import Path
 
-from filelock import FileLock
-
+from rri_metrics._file_lock import lock
 from rri_metrics._wording import some
 
 _LIST = ".rri-metrics-report.json"
@@ -25,15 +26,25 @@ def replaceable(folder: Path, names: Collection[str]) -> dict[str, bytes]:
     """The files of the earlier report. Raises if someone else's file has one of `names`."""
     if not (folder / _LOCK).exists():  # A mere look leaves nothing behind.
         return _earlier(folder, names)
-    with FileLock(folder / _LOCK, timeout=_SECONDS_TO_WAIT):
+    with _our_turn(folder):
         return _earlier(folder, names)
 
 
 def publish(folder: Path, files: Mapping[str, bytes]) -> None:
     """Put `files` in place, in their order, and remove the rest of the earlier report."""
     folder.mkdir(parents=True, exist_ok=True)
-    with FileLock(folder / _LOCK, timeout=_SECONDS_TO_WAIT):
+    with _our_turn(folder):
         _replace(folder, _earlier(folder, files), files)
+
+
+def _our_turn(folder: Path) -> "closing[sqlite3.Connection]":
+    try:
+        return closing(lock(folder / _LOCK, _SECONDS_TO_WAIT))
+    except sqlite3.Error as error:
+        raise OSError(
+            f"Cannot lock {folder / _LOCK}: {error}. Wait for the other report to finish if one is "
+            "being written there, or choose another folder."
+        ) from None
 
 
 def _earlier(folder: Path, names: Collection[str]) -> dict[str, bytes]:

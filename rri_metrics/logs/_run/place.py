@@ -5,6 +5,8 @@ import sqlite3
 import weakref
 from pathlib import Path
 
+from rri_metrics._file_lock import lock
+
 
 def inode(path: str | Path, folder: int | None = None) -> int | None:
     """The identity of the file at `path`, which may be relative to an open folder; or None."""
@@ -42,8 +44,7 @@ class WriterLock:
     SQLite's own lock ends before the checkpoint that follows a commit. Up to version 3.51.2,
     another commit in that moment can corrupt the file.
 
-    The lock is an exclusive transaction on an empty database beside the run. That works on every
-    platform, has a timeout, and ends with its process.
+    The lock is an empty file beside the run.
     """
 
     def __init__(self, run: Path) -> None:
@@ -54,8 +55,7 @@ class WriterLock:
         while True:
             self.release()
             wanted = inode(self._path)
-            self._connection = sqlite3.connect(self._path, timeout, check_same_thread=False)
-            self._connection.executescript("PRAGMA journal_mode = OFF; BEGIN EXCLUSIVE")
+            self._connection = lock(self._path, timeout)
             if wanted is not None and wanted == inode(self._path):  # not removed while we waited
                 return
 
