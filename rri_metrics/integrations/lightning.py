@@ -202,11 +202,15 @@ class EpochMetrics(Callback):
         return metrics
 
     def _log(self, module: LightningModule, stage: str) -> None:
-        results = {name: _scalars(name, x) for name, x in self._metrics(module, stage).items()}
+        metrics = self._metrics(module, stage)
+        results = {name: _scalars(name, metric) for name, metric in metrics.items()}
         uses = Counter(key for result in results.values() for key in result)
         for name, result in results.items():
             prefix = f"{stage}/{name}" if any(uses[key] > 1 for key in result) else stage
-            module.log_dict({f"{prefix}/{key}": value for key, value in result.items()})
+            values = {f"{prefix}/{key}": value for key, value in result.items()}
+            # With both flags, Lightning neither reduces synced values again nor advises to.
+            synced = _syncs(metrics[name])
+            module.log_dict(values, sync_dist=synced, rank_zero_only=synced)
 
 
 def _syncs(metric: Metric) -> bool:

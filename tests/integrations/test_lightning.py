@@ -1,4 +1,5 @@
 import os
+import warnings
 
 import pytest
 import torch
@@ -81,12 +82,14 @@ def logged(trainer, stage):
 def resumed_within_an_epoch(rank, world, folder):
     os.environ.update(LOCAL_RANK=str(rank), MASTER_ADDR="127.0.0.1", MASTER_PORT="0")
     each_step = ModelCheckpoint(folder, "{step}", every_n_train_steps=1, save_top_k=-1)
-    results = []
-    for callbacks, checkpoint in (([each_step], None), ([], f"{folder}/step=1.ckpt")):
+    results, stop = [], EarlyStopping("val/return_h")
+    warnings.filterwarnings("error" if world > 1 else "ignore", ".*sync_dist=True")
+    for callbacks, checkpoint in (([each_step, stop], None), ([], f"{folder}/step=1.ckpt")):
         trainer = make_trainer(folder, *callbacks, world=world, precision="bf16-true", max_epochs=1)
         trainer.fit(module := make_module(), ckpt_path=checkpoint, weights_only=True)
         assert max(module.counts) == len(range(rank, 11, world))  # none from the sanity check
         results.append((logged(trainer, "train"), logged(trainer, "val")))
+    assert stop.best_score == results[0][1]["return_h"]
     return results
 
 
