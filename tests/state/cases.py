@@ -29,6 +29,7 @@ class Case:
     keeps_names: bool = False  # after `reset`, as NaN
     keeps_rows: bool = False
     grows: bool = False  # up to a bound that these tests do not reach
+    many_keys: int = 0  # their number in the state, if that lengthens the queue
     rounding: dict = field(default_factory=dict)  # relative, where the metric approximates
 
     def batch(self, seed, rows=5, device="cpu"):
@@ -321,6 +322,7 @@ CASES = {
         other={"gamma": 0.5},
         gradient_of="mean_over_groups/return_h",
         labels=("groups",),
+        many_keys=20,
     ),
     rm.BestOfK: Case(
         partial(rm.BestOfK, k=(1, 2)),

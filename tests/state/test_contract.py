@@ -436,8 +436,8 @@ def test_memory_is_bounded(case):
     for _ in range(2):
         for _ in range(48):
             case.call(metric.update, batch)
-        now = metric._store.now  # a state with many keys waits for two batches per key
-        assert now.queue.length < max(24, 2 * now.held.width)
+        # A state with many keys waits for two batches per key.
+        assert metric._store.now.queue.length < (2 * case.many_keys if case.many_keys else 24)
         sizes.append(len(metric._packed))
     assert sizes[1] < (2.1 * sizes[0] if case.keeps_rows or case.grows else sizes[0] + 200)
 
