@@ -1,7 +1,7 @@
 """The best and the worst of k rollouts of a scene or prompt."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any, cast
 
 import numpy as np
@@ -11,10 +11,15 @@ from torch import Tensor
 from rri_metrics._extras import needs_extra
 from rri_metrics._inputs import Array, TensorLike, as_mask, as_operand
 from rri_metrics._options import whole_number
-from rri_metrics._state import Block, MergeableMetric, Moments, Rows, at, synced
+from rri_metrics._state import Block, MergeableMetric, Moments, RowLabels, Rows, at, synced
 from rri_metrics._typing import DataFrame
 from rri_metrics.functional._best_of_k import judge_groups
-from rri_metrics.metrics._group_column import GroupLabels, group_column, per_sample
+from rri_metrics.metrics._group_column import (
+    GroupLabels,
+    coded_by_arrival,
+    group_column,
+    per_sample,
+)
 from rri_metrics.metrics._table_rows import coded_labels
 
 
@@ -69,7 +74,7 @@ class BestOfK(MergeableMetric[Rows]):
         """
         values = as_operand("values", values)
         mask = as_mask(valid_mask, values.shape, "`values`")
-        labels = group_column(groups, len(values) if values.ndim else 1)
+        labels = group_column(groups, "values", values.shape or (1,))
         labels = per_sample(labels, math.prod(values.shape[1:]))
         flat_mask = None if mask is None else mask.flatten()
         # Batches are joined only with those whose labels are of the same kind.
@@ -77,7 +82,7 @@ class BestOfK(MergeableMetric[Rows]):
 
     def _measure(self, _: str, values: Tensor, mask: Tensor | None, labels: Array) -> Rows:
         # Dropping the masked rows would wait for an accelerator, so a mask is kept as a label.
-        own = labels if isinstance(labels, Tensor) else tuple(labels)
+        own = labels if isinstance(labels, Tensor) else tuple(labels.tolist())
         columns = (own,) if mask is None else (own, mask)
         return Rows((Block(("value",), values.double()[:, None], columns),) if len(values) else ())
 
@@ -102,18 +107,20 @@ class BestOfK(MergeableMetric[Rows]):
         """
         with needs_extra("report"):
             import pandas as pd
-        labels, sizes, judged = self._judged()
+        labels, sizes, judged = self._judged(coded_labels)
         scores = {key: values.numpy() for key, values in judged.items()}
         return pd.DataFrame({"scene": labels, "rollouts": sizes.numpy(), **scores}).infer_objects()
 
     def _moments(self) -> Moments:
-        _, _, judged = self._judged()
+        _, _, judged = self._judged(coded_by_arrival)
         return at(self._home, Moments.of(judged, torch.stack(list(judged.values()))))
 
-    def _judged(self) -> tuple[np.ndarray, Tensor, dict[str, Tensor]]:
+    def _judged(
+        self, coded: Callable[[list[RowLabels]], tuple[np.ndarray, np.ndarray]]
+    ) -> tuple[np.ndarray, Tensor, dict[str, Tensor]]:
         """Each group's label, size and results. On the CPU, so that all ranks get the same bits."""
         blocks = list(map(Block._make, self._state.blocks))
-        labels, group = coded_labels([block.labels[0] for block in blocks])
+        labels, group = coded([block.labels[0] for block in blocks])
         nothing = torch.zeros(0, dtype=torch.float64, device="cpu")
         values = torch.cat([nothing, *(block.scores[:, 0].cpu() for block in blocks)])
 

@@ -1,6 +1,10 @@
 """The argument `groups`, which says for each row of a batch where it belongs."""
 
-from collections.abc import Iterable
+from collections import defaultdict
+from collections.abc import Iterable, Sequence, Sized
+from contextlib import suppress
+from itertools import count
+from operator import itemgetter
 from typing import SupportsIndex, TypeAlias, cast
 
 import numpy as np
@@ -8,30 +12,48 @@ import torch
 from torch import Tensor
 
 from rri_metrics._inputs import Array, as_tensor
-from rri_metrics.metrics._table_rows import label_column
+from rri_metrics._state import RowLabels
+from rri_metrics.metrics._table_rows import coded_labels, label_column
 
 GroupLabels: TypeAlias = str | SupportsIndex | Tensor | np.ndarray | Iterable[object]
+_CHUNK = 4096  # labels that stay in the cache while they are looked up
 
 
-def group_column(groups: object, rows: int) -> Array:
-    """`rows` labels from one or that many: an integer tensor, or an array of Python objects."""
+def group_column(groups: object, name: str, shape: Sequence[int]) -> Array:
+    """A label for each row of the samples `name`: an integer tensor, or an array of objects."""
+    rows = shape[0]
     if isinstance(groups, np.ndarray) and groups.dtype.kind in "iu":
         groups = as_tensor("groups", groups)
-    if isinstance(groups, Tensor):
-        if groups.is_floating_point() or groups.dtype is torch.bool:
-            raise ValueError(f"Expected `groups` to be strings or integers, got {groups.dtype}.")
-        is_ready = (
-            type(groups) is Tensor and groups.dtype is torch.int64 and groups.shape == (rows,)
-        )
-        return groups if is_ready else label_column("groups", groups, rows)
-    is_flat = isinstance(groups, list) or (isinstance(groups, np.ndarray) and groups.ndim == 1)
-    labels = cast(list[object], groups)
-    if is_flat and len(labels) == rows and set(map(type, labels)) <= {str, int}:
-        return np.asarray(labels, object)
-    column = label_column("groups", groups, rows)
-    if float in set(map(type, column)):
-        raise ValueError(f"Expected `groups` to be strings or integers, got {groups!r:.80}.")
-    return column
+    if type(groups) is Tensor and groups.dtype is torch.int64 and groups.shape == (rows,):
+        return groups
+    labels = groups.tolist() if isinstance(groups, np.ndarray) else groups
+    is_many = isinstance(labels, Sized) and not isinstance(labels, str | bytes)
+    if is_many and getattr(labels, "ndim", 1) > 0:
+        given = list(getattr(labels, "shape", [len(cast(Sized, labels))]))
+        if given != [rows]:
+            raise ValueError(
+                f"Expected `groups` to be one label or {rows}, got shape {given}. The samples of "
+                f"`{name}` have shape {list(shape)}, and their first axis must be the batch's rows."
+            )
+    if isinstance(labels, list) and set(map(type, labels)) <= {str, int}:
+        return np.fromiter(labels, object, rows)
+    with suppress(ValueError):  # whose message is about a table's labels, which may be floats
+        column = label_column("groups", groups, rows)
+        if isinstance(column, Tensor) or float not in set(map(type, column)):
+            return column
+    got = groups.dtype if isinstance(groups, Tensor) else f"{groups!r:.80}"
+    raise ValueError(f"Expected `groups` to be strings or integers, got {got}.")
+
+
+def coded_by_arrival(pieces: Sequence[RowLabels]) -> tuple[np.ndarray, np.ndarray]:
+    """The distinct labels, and each row's index among them. Unsorted, which halves the time."""
+    if all(isinstance(piece, Tensor) for piece in pieces):
+        return coded_labels(pieces)
+    code: defaultdict[object, int] = defaultdict(count().__next__)
+    columns = (piece.tolist() if isinstance(piece, Tensor) else piece for piece in pieces)
+    chunks = (own[at : at + _CHUNK] for own in columns for at in range(0, len(own), _CHUNK))
+    codes = np.concatenate([np.array(itemgetter(*chunk)(code), ndmin=1) for chunk in chunks])
+    return np.fromiter(code, object, len(code)), codes
 
 
 def per_sample(labels: Array, samples_per_row: int) -> Array:

@@ -2,6 +2,7 @@
 
 import math
 from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any, cast
 
@@ -43,8 +44,8 @@ class Grouped(MergeableMetric[GroupedState]):
 
     `compute()` and `describe()` give the metric's own keys, `<group>/<key>`, and
     `mean_over_groups/<key>`, in which every group that has samples weighs the same. Groups may
-    appear at any time and differ between ranks. `reset()` forgets them. If a group and a key
-    spell another key, as `a` and `x` do `a/x`, the results raise `ValueError`.
+    appear at any time and differ between ranks. `reset()` forgets them. A group whose name
+    would spell another key, as `a` with the keys `x` and `a/x` does, is quoted: `'a'/x`.
 
     Args:
         metric: One that averages over the rows of its batches: `SelectedRolloutMetrics`,
@@ -97,17 +98,13 @@ class Grouped(MergeableMetric[GroupedState]):
     ) -> tuple[tuple[tuple[str, ...], str], list[Array | None]]:
         """What to queue: a row per sample, with its values, its mask and its group."""
         keys, values, mask = samples
-        try:
-            labels = group_column(groups, values.shape[1])
-        except ValueError as error:
-            raise ValueError(
-                f"{error} The samples of `{keys[0]}` have shape {list(values.shape[1:])}, and "
-                "their first axis must be the rows of the batch."
-            ) from None
+        labels = group_column(groups, keys[0], values.shape[1:])
         if isinstance(labels, Tensor) and labels.is_cpu and self._home != _CPU:
             labels = np.array(labels.tolist(), object)  # so that they stay where they can be read
         if isinstance(labels, np.ndarray) and OVER_GROUPS in labels.tolist():
             raise ValueError(f"Expected no group named {OVER_GROUPS!r}, which is a result.")
+        if any(key.startswith(f"{OVER_GROUPS}/") for key in keys):
+            raise ValueError(f"Expected no key under {OVER_GROUPS!r}, which is a result: {keys}.")
         labels = per_sample(labels, math.prod(values.shape[2:]))
         mask = None if mask is None else mask.expand_as(values).flatten(1).T
         # Batches are joined only with those whose labels are of the same kind.
@@ -144,22 +141,23 @@ class Grouped(MergeableMetric[GroupedState]):
         place = overall.position
         shown = [key for key in _pairs(state.groups) if key[1] in place]
         shown.sort(key=lambda key: (_order(key[0]), place[key[1]]))
-        moments = overall.merge(state.groups.only(shown))
+        names = _told_apart(shown, map(key_name, overall.keys))
+        moments = overall.merge(Moments(names, state.groups.only(shown).table))
         finite_only = self.base_metric._finite_only
         return at(self._home, with_mean_over_groups(moments, finite_only=finite_only))
 
     def _computed_by_the_metric(self) -> dict[str, Tensor]:
         """A subclass's own `compute`, such as the root of a mean, runs for each group."""
         state = _sorted_in(self._state)
-        keys_of: defaultdict[str, list[str]] = defaultdict(list)
-        for label, key in _pairs(state.groups):
-            keys_of[label].append(key)
+        keys_of = _keys_by_group(_pairs(state.groups))
         each: dict[tuple[str, str], Tensor] = {}
         for label in sorted(keys_of, key=_order):
             own = state.groups.only(group_keys([label], keys_of[label]))
             result = self._result_of(Moments(tuple(keys_of[label]), own.table))
             each |= {(label, key): value for key, value in result.items()}
-        results = self._result_of(state.overall) | {key_name(key): x for key, x in each.items()}
+        results = self._result_of(state.overall)
+        each = dict(zip(_told_apart(each, results), each.values(), strict=True))
+        results |= {key_name(key): value for key, value in each.items()}
         if each:
             values = torch.stack([value.cpu().double() for value in each.values()])
             over_groups = with_mean_over_groups(Moments.of(each, values[:, None]))[len(each) :]
@@ -211,6 +209,33 @@ def _sorted_in(state: GroupedState) -> GroupedState:
 
 def _pairs(groups: Moments) -> tuple[tuple[str, str], ...]:
     return cast(tuple[tuple[str, str], ...], groups.keys)
+
+
+def _told_apart(
+    pairs: Iterable[tuple[str, str]], overall: Iterable[str]
+) -> tuple[tuple[str, str], ...]:
+    """The pairs of group and key, with each group quoted that would spell another's key.
+
+    `update` cannot refuse those, since the other key may be on another rank.
+    """
+    pairs = list(pairs)
+    keys_of = _keys_by_group(pairs)
+    taken = {*overall, *(f"{OVER_GROUPS}/{key}" for _, key in pairs)}
+    names = {}
+    for label, keys in keys_of.items():
+        name = label
+        while any(f"{name}/{key}" in taken for key in keys) or (name != label and name in keys_of):
+            name = repr(name)
+        taken.update(f"{name}/{key}" for key in keys)
+        names[label] = name
+    return tuple((names[label], key) for label, key in pairs)
+
+
+def _keys_by_group(pairs: Iterable[tuple[str, str]]) -> dict[str, list[str]]:
+    keys_of = defaultdict(list)
+    for label, key in pairs:
+        keys_of[label].append(key)
+    return keys_of
 
 
 def _order(label: str) -> tuple[int, str]:

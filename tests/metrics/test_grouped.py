@@ -74,6 +74,24 @@ def test_the_mean_over_groups_skips_the_absent_and_shows_the_failed():
     assert metric.compute()["mean_over_groups/x"] == metric.compute()["ALE/Pong-v5/x"] == -math.inf
 
 
+class OwnCompute(ScalarMetrics):
+    def compute(self):
+        return super().compute()
+
+
+@pytest.mark.parametrize("inner", [ScalarMetrics, OwnCompute])
+def test_a_group_that_would_spell_another_key_is_quoted(inner):
+    metric = Grouped(inner())
+    metric.update({"x": [1.0, 2.0, 3.0, 6.0]}, groups=["a", "b/a", "mean_over_groups/a", "c"])
+    metric.update({"a/x": 5.0}, groups="b")
+    expected = {"x": 3, "a/x": 5, "'a'/x": 1, "b/a/x": 5, "'b/a'/x": 2, "c/x": 6}
+    expected |= {"'mean_over_groups/a'/x": 3, "mean_over_groups/x": 3, "mean_over_groups/a/x": 5}
+    assert plain(metric.compute()) == expected
+    assert {key: own["mean"] for key, own in metric.describe().items()} == expected
+    with raises(ValueError, "no key under 'mean_over_groups'"):
+        metric.update({"mean_over_groups/x": 1.0}, groups="a")
+
+
 class Errors(SampleMetrics):
     def __init__(self, keys=("squared",), **metric_kwargs):
         super().__init__(keys, **metric_kwargs)
@@ -197,10 +215,11 @@ def test_work_is_linear_when_each_batch_brings_a_new_group(call):
     ("groups", "message"),
     [
         (["a"], "one label or 2"),
-        (torch.zeros(2, 1).long(), r"shape \[\] or \[2\]"),
+        (torch.zeros(2, 1).long(), r"one label or 2, got shape \[2, 1\]"),
         (torch.ones(2), "strings or integers"),
         ([0.5, 1.5], "strings or integers"),
-        (None, "strings"),
+        (None, r"strings or integers, got None\.$"),
+        ([True, False], r"strings or integers, got \[True, False\]\.$"),
         (["a", "mean_over_groups"], "no group named"),
     ],
 )
