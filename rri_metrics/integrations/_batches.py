@@ -22,6 +22,7 @@ class BatchSteps(NamedTuple):
     done: NDArray[np.bool_]
     terminated: NDArray[np.bool_]
     repeated: NDArray[np.bool_]  # copies of an environment's last step
+    blank_ends: NDArray[np.bool_]  # ends of only some environments, with an observation of zeros
     ids: NDArray[np.int64] | None
     at_start: NDArray[np.bool_] | None  # `[N]`: whether the first step follows a reset, if known
 
@@ -46,6 +47,7 @@ def read_batch(
         done=done,
         terminated=terminated,
         repeated=_repeated(steps, done) if ids is None else np.zeros_like(done),
+        blank_ends=_blank_ends(steps, done),
         ids=None if ids is None else on_host(ids[..., 0]),
         at_start=_at_start(steps),
     )
@@ -137,6 +139,19 @@ def _at_start(steps: TensorDictBase) -> NDArray[np.bool_] | None:
     if (count := _column(steps, "step_count")) is not None:
         return np.array(on_host((count[0] == 0).all(1)), bool)
     return None
+
+
+def _blank_ends(steps: TensorDictBase, done: NDArray[np.bool_]) -> NDArray[np.bool_]:
+    ends: NDArray[np.bool_] = done & ~done.all(1, keepdims=True)
+    key = next((x for x in ("observation", "pixels") if torch.is_tensor(steps.get(x, None))), None)
+    if key is None or not ends.any():
+        return np.zeros_like(done)
+    before, after = _column(steps, key), _column(steps, "next", key)
+    if before is None or after is None or not (after.is_floating_point() or after.shape[2] > 1):
+        return np.zeros_like(done)  # a single integer names a state, which may be state 0
+    at = torch.from_numpy(ends.copy())
+    ends[ends] = on_host((after[at] == 0).all(1) & (before[at] != 0).any(1))
+    return ends
 
 
 def _repeated(steps: TensorDictBase, done: NDArray[np.bool_]) -> NDArray[np.bool_]:

@@ -11,7 +11,9 @@ from typing import NamedTuple
 import gymnasium as gym
 
 _REPORTERS = {"Monitor", "VecMonitor", "RecordEpisodeStatistics"}
-_CHANGERS = {"RewardWrapper", "VectorRewardWrapper", "NormalizeReward"}
+# The names of wrappers that change rewards, be they Gymnasium's or plain `Wrapper`s of the user's.
+_CHANGE = "(Scal|Rescal|Clip|Norm|Shap|Transform|Sign|Modif)"
+_CHANGER = re.compile(f"^(Vector)?RewardWrapper$|{_CHANGE}.*Reward|Rewards?{_CHANGE}|Bonus|Penalty")
 _LIVES = "EpisodicLifeEnv"
 
 
@@ -36,7 +38,8 @@ def _layer_of_class(wrapper: type) -> Layer:
     # Other libraries use these names for other reports.
     theirs = (x for x in wrapper.__mro__ if x.__module__.startswith(("gymnasium.", "stable_base")))
     reports = any(base.__name__ in _REPORTERS for base in theirs)
-    return Layer(wrapper.__name__, reports, bool(names & _CHANGERS), _LIVES in names)
+    changes = any(map(_CHANGER.search, names)) or callable(getattr(wrapper, "reward", None))
+    return Layer(wrapper.__name__, reports, changes, _LIVES in names)
 
 
 def wrappers_of(env: object) -> Iterator[object]:
@@ -65,7 +68,7 @@ def layers_in_workers(call: Callable[..., Sequence[object]]) -> list[list[Layer]
         if len(known.get(name, ())) == 1:
             return next(iter(known[name]))
         # A class that only the worker has may be the `RewardWrapper` that has this method.
-        changes = has_reward_method or name in _CHANGERS
+        changes = has_reward_method or bool(_CHANGER.search(name))
         return Layer(name, name in _REPORTERS, changes and name not in _REPORTERS, name == _LIVES)
 
     # An environment prints as `<Outer<Inner<Env<id>>>>` or `<Outer<Inner<Env instance>>>`.

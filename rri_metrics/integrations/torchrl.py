@@ -1,17 +1,28 @@
 """Episode metrics from the batches of TorchRL's collectors and rollouts."""
 
+import re
 from typing import Any, Literal
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from tensordict import TensorDictBase
+from torchrl.envs import EnvBase  # type: ignore[import-untyped]
 
 from rri_metrics._options import choice
 from rri_metrics.integrations._batches import BatchSteps, read_batch
 from rri_metrics.metrics._episodes import EpisodeMetrics
 
 __all__ = ["TrackBatches"]
+
+_CHANGER = re.compile(
+    r"RewardScaling|RewardClipping|BinarizeReward"
+    r"|(SignTransform|ClipTransform|VecNorm\w*)(?=\([^\]]*'reward')"
+)
+_RESET_STEPS = (
+    "Expected only real steps, but a `GymEnv` with `num_envs` takes Gymnasium's resets for steps, "
+    "which makes episodes one too long. Use `SerialEnv` or `ParallelEnv` of single `GymEnv`s."
+)
 
 
 class TrackBatches:
@@ -23,6 +34,7 @@ class TrackBatches:
     or `is_init` shows that we missed its start.
 
     Args:
+        env: The environment, to be checked once: a batch has no trace of reward transforms.
         group: The group of agents whose rewards count, if there are several. Its return keys end
             in the `agent_ids`, which are `"0"`, `"1"` and so on by default.
         continues: Whether a batch without `traj_ids` goes on from the one before, as single steps
@@ -35,6 +47,10 @@ class TrackBatches:
 
     Attributes:
         metrics (EpisodeMetrics): There after the first `update`, or at once with `num_envs`.
+
+    Raises:
+        ValueError: If `env` changes rewards before a `RewardSum` or without one, or is a `GymEnv`
+            with `num_envs`, which takes Gymnasium's resets for steps.
     """
 
     metrics: EpisodeMetrics
@@ -42,6 +58,7 @@ class TrackBatches:
     def __init__(
         self,
         *,
+        env: EnvBase | None = None,
         group: str | tuple[str, ...] | None = None,
         continues: bool = False,
         rewards: Literal["original", "as_given"] = "original",
@@ -51,6 +68,10 @@ class TrackBatches:
         self._as_given = choice("rewards", rewards, ("original", "as_given")) == "as_given"
         self._last_ids: NDArray[np.int64] | None = None  # of the last step so far
         self._undecided: NDArray[np.bool_] | None = None  # where that step was truncated
+        self._env_is_checked = env is not None
+        self._blank_ends: NDArray[np.bool_] | bool = False  # on that step
+        if env is not None:
+            _check_env(env, as_given=self._as_given)
         if "num_envs" in options:
             self.metrics = EpisodeMetrics(autoreset="same_step", **options)
 
@@ -66,7 +87,8 @@ class TrackBatches:
 
         Raises:
             ValueError: If a row changes between environments, as with `MultiAsyncCollector`,
-                `cat_results=-1` and `split_trajs`, or a rollout stopped at its first end.
+                `cat_results=-1` and `split_trajs`, a rollout stopped at its first end, or the
+                steps are those of a `GymEnv` with `num_envs`.
         """
         extras = self._options.get("extras") or ()
         steps = read_batch(batch, self._group, extras, as_given=self._as_given)
@@ -74,6 +96,8 @@ class TrackBatches:
         if steps.ids is None:
             continues = self._continues if continues is None else continues
         fresh = self._starts(steps, continues)
+        if not self._env_is_checked:
+            _refuse_reset_steps(steps, self._blank_ends)
         done, repeated = steps.done & ~steps.repeated, steps.repeated[-1]
         undecided = np.zeros_like(fresh)
         if steps.ids is not None:
@@ -93,6 +117,7 @@ class TrackBatches:
         if repeated.any():
             metrics.restart(repeated)
         self.metrics, self._undecided = metrics, undecided
+        self._blank_ends = steps.blank_ends[-1] & bool(continues or steps.ids is not None)
         self._last_ids = None if steps.ids is None else steps.ids[-1].copy()
 
     def _metrics_for(self, steps: BatchSteps) -> EpisodeMetrics:
@@ -138,6 +163,29 @@ class TrackBatches:
             )
         starts: NDArray[np.bool_] = (steps.ids[0] != self._last_ids) | just_reset
         return starts
+
+
+def _check_env(env: EnvBase, *, as_given: bool) -> None:
+    if not isinstance(env, EnvBase):
+        raise ValueError(f"Expected `env` to be a TorchRL environment, got {env!r:.80}.")
+    printed = repr(env)  # with its transforms from the inside out, also those in its workers
+    if "GymEnv(" in printed and "VecGymEnvTransform(" in printed:
+        raise ValueError(_RESET_STEPS)
+    changer = _CHANGER.search(printed)
+    if changer and not as_given and not 0 <= printed.rfind("RewardSum(") < changer.start():
+        raise ValueError(
+            f"Expected the true returns, but `{changer[0]}` changes them. Put `RewardSum` before "
+            'it and none after it, or pass `rewards="as_given"` to count what it gives.'
+        )
+
+
+def _refuse_reset_steps(steps: BatchSteps, blank_before: NDArray[np.bool_] | bool) -> None:
+    """Such a step pays nothing, and follows an end whose observation TorchRL has blanked."""
+    follows = np.roll(steps.blank_ends, 1, 0)
+    follows[0] = blank_before
+    follows &= ~steps.done
+    if follows.any() and not steps.rewards[torch.from_numpy(follows)].any():
+        raise ValueError(f"{_RESET_STEPS} If yours is another one, pass it as `env`.")
 
 
 def _refuse_early_stop(steps: BatchSteps) -> None:

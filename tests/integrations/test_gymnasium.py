@@ -154,6 +154,19 @@ def test_changed_rewards_without_a_true_report_are_refused(vector):
         assert results(played(envs, rewards="as_given")) == [given, 4, 4]
 
 
+@pytest.mark.parametrize("vector", [SyncVectorEnv, AsyncVectorEnv])
+def test_a_plain_wrapper_is_known_by_its_name_or_its_reward_method(vector):
+    def wrapped(name, **members):
+        return two(lambda: type(name, (gym.Wrapper,), members)(Fives()), vector=vector)
+
+    known = [wrapped(name) for name in ("ScaledRewardEnv", "RewardShaping", "PositionBonus")]
+    for envs in (*known, wrapped("Mine", reward=abs)):
+        with raises(ValueError, "nothing reports"):
+            TrackEpisodes(envs)
+        envs.close()
+    assert results(played(wrapped("RewardLogger"))) == [20, 4, 4]
+
+
 def test_vector_wrappers_that_change_rewards_are_refused_too():
     for envs in (NormalizeReward(two(Fives)), RecordEpisodeStatistics(NormalizeReward(two(Fives)))):
         with raises(ValueError, "`NormalizeReward`"):

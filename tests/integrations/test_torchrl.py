@@ -3,10 +3,12 @@ import torch
 
 torchrl = pytest.importorskip("torchrl")
 
+import gymnasium as gym
 from tensordict import TensorDict
 from torchrl.collectors import Collector, MultiAsyncCollector, MultiSyncCollector
 from torchrl.data.postprocs import MultiStep
 from torchrl.envs import (
+    ClipTransform,
     Compose,
     GymEnv,
     GymWrapper,
@@ -106,6 +108,38 @@ def test_rewards_from_before_multistep_and_transforms():
     assert run(RewardSum(), RewardScaling(0, 0.2), rewards="as_given") == [4, 1.875]
     with raises(ValueError, "MultiStep"):
         run(extras={"observation": "max"})
+
+
+@pytest.mark.parametrize(
+    "changer", [lambda: RewardScaling(0, 0.2), lambda: ClipTransform(["reward"], high=1.0)]
+)
+def test_an_env_shows_its_reward_transforms(changer):
+    def envs(*makers):
+        def one():
+            return TransformedEnv(fives(4), Compose(*(make() for make in makers)))
+
+        return one(), SerialEnv(2, one)
+
+    for env in (*envs(changer), *envs(changer, RewardSum)):
+        with raises(ValueError, f"`{type(changer()).__name__}`.*`RewardSum` before"):
+            TrackBatches(env=env)
+        assert results(tracked([env.rollout(4)], env=env, rewards="as_given"))[0] == 4
+    for env in (*envs(RewardSum, changer), *envs(lambda: ClipTransform(["observation"], low=0.0))):
+        assert results(tracked([env.rollout(4)], env=env))[0] == 20
+    with raises(ValueError, "TorchRL environment"):
+        TrackBatches(env=envs)
+
+
+def test_resets_that_gymenv_takes_for_steps_are_refused(monkeypatch):
+    monkeypatch.setattr(GymEnv, "_async_env", lambda _, makers: gym.vector.SyncVectorEnv(makers))
+    env = GymEnv("CartPole-v1", num_envs=2)
+    env.set_seed(0)
+    torch.manual_seed(0)
+    with raises(ValueError, "one too long.*SerialEnv"):
+        TrackBatches(env=env)
+    for length in (1, 60):
+        with raises(ValueError, "one too long.*SerialEnv"):
+            tracked(collected(env, length, 60 // length))
 
 
 def test_another_collector():
