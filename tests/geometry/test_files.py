@@ -133,6 +133,30 @@ def test_obj_with_materials_and_indices_that_count_back(save):
     assert corners(read_mesh(save("a.obj", text))) == corners((VERTICES, FACES))
 
 
+UNUSUAL = {
+    "no version.ply": ascii_ply().replace("ascii 1.0", "ascii"),
+    "remark.ply": ascii_ply().replace("vertex 5", "vertex 5 # corners"),
+    "undeclared colours.ply": ply_header("ascii", VERTICES, FACES)
+    + rows("{0} 255 0 0", VERTICES)
+    + rows("{1} {0} 255 0 0", FACES),
+    "another name.ply": binary_ply().replace(b"vertex_indices", b"corners"),
+    "any comment.ply": binary_ply().replace(b"no. #1", b"\0\x0celement"),
+    "textured.off": "STCNOFF\n5 3 0\n"
+    + rows("{0}" + " 1" * 9, VERTICES)
+    + rows("{1} {0} 9", FACES),
+}
+
+
+@pytest.mark.parametrize("name", UNUSUAL)
+def test_unusual_headers_that_leave_no_doubt(save, name):
+    assert corners(read_mesh(save(name, UNUSUAL[name]))) == corners((VERTICES, FACES))
+
+
+def test_whole_coordinates_before_unnamed_colours_are_no_index(save):
+    found = read_points(save("a.xyz", "x y z\n1 2 3 9 9 9\n4 5 6 9 9 9\n"))
+    assert found.tolist() == [[1, 2, 3], [4, 5, 6]]
+
+
 def test_off_with_its_counts_on_the_first_line(save):
     assert len(read_mesh(save("a.off", off().replace("OFF\n", "OFF"))).faces) == 3
 
@@ -211,6 +235,13 @@ def pcd(encoding, vertices=VERTICES):
     return header + struct.pack("<II", len(packed), len(data)) + packed
 
 
+def with_properties(*properties, after):
+    """A binary cloud with the bytes `after` behind each point."""
+    more = "".join(f"property {own}\n" for own in properties)
+    header = ply_header("binary_little_endian", VERTICES, []).replace("z\n", f"z\n{more}")
+    return header.encode() + b"".join(struct.pack("<3f", *row) + after for row in VERTICES)
+
+
 NUMBERED = [[index, *row] for index, row in enumerate(VERTICES)]
 COLMAP = "# Number of points: 5, mean track length: 1\n" + "".join(
     f"{rows('{0}', [row]).strip()} 9 9 9 0.4{' 1 5' * row[0]}\n" for row in NUMBERED
@@ -221,6 +252,14 @@ CLOUDS = {
     "colours.xyz": "//X Y Z R G B\n" + rows("{0} 255 nan 0", VERTICES),
     "commas.xyz": "\ufeffx,y,z\r\n" + rows("{0}", VERTICES).replace(" ", ", "),
     "semicolons.xyz": "# a scan\n" + rows("{0} ", VERTICES).replace(" ", ";") + ";;;\n",
+    # These comments have as many words as the rows have columns.
+    "format.xyz": "# format x y z\n" + rows("{0} 0.7", VERTICES),
+    "sentence.xyz": "# cloud of x y z points\n" + rows("{0} 0.1 0.2 0.3", VERTICES),
+    "columns.xyz": "# columns id x y z\n" + rows("{0}", NUMBERED),
+    "units.xyz": "[x] [y] z/m\n" + rows("{0}", VERTICES),
+    "cloudcompare.ply": with_properties("float field_#1", "float field_#2", after=bytes(8)),
+    "pcl.ply": with_properties("list uchar uchar _", "list uchar uchar _", after=b"\1\0\2\0\0"),
+    "spaces.ply": with_properties("float Scalar field", "float Scalar field 2", after=bytes(8)),
     "a.ply": ascii_ply(faces=[]),
     "b.ply": binary_ply(faces=[]),
     "a.obj": obj(faces=[]),
@@ -280,6 +319,9 @@ def test_empty_and_foreign_files_are_refused(save, kind, content):
         ("a.xyz", "x,y,z\nn/a,2,3\n4,5,6\n", "n/a,2,3"),
         ("a.xyz", "a b c\n1 2 3\n", "header with those names"),
         ("a.xyz", " x y z\n0 1.5 2 3\n1 4 5 6\n", "may be an index"),
+        ("a.xyz", "# Point ID X Y Z\n0 1.5 2 3\n1 4 5 6\n", "may be an index"),
+        ("a.xyz", "GPS time X Y Z I\n0.5 1 2 3 9\n", "6 names for 5 columns"),
+        ("a.ply", ascii_ply().replace("2.25", "2 .25"), "expected 3 values"),
         ("a.xyz", "1 2\n", "x, y and z"),
         ("a.xyz", "1 2 3".encode("utf-16"), "not UTF-8"),
         *((name, text.replace("2.25", "2,25"), "comma") for name, text in TEXTS.items()),
@@ -314,7 +356,13 @@ def test_refusals_name_the_file_and_the_cause(save, name, content, cause):
         ("a.obj", obj() + "f 1 2 6\n", "count from 1 to 5"),
         ("a.off", off(faces=[[0, 1, -1]]), "indices from 0 to 4, got -1"),
         ("a.ply", ascii_ply(faces=[[0, 1, 5]]), "indices from 0 to 4, got 5"),
-        ("a.ply", ascii_ply().replace("vertex_indices", "corners"), "to list `vertex_indices`"),
+        (
+            "a.ply",
+            ascii_ply().replace("list uchar int vertex_", "int "),
+            "to list `vertex_indices`",
+        ),
+        ("a.ply", ascii_ply().replace("4 0 1 2 3", "4 0 1 2"), "expected 5 values"),
+        ("a.ply", ascii_ply().replace("3 0 1 4", "3 0 1 four"), "four"),
     ],
     ids=lambda value: value if len(value) < 30 else "",
 )

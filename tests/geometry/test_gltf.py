@@ -96,6 +96,17 @@ def test_morph_weights_are_the_nodes_or_else_the_meshes(file, check):
     check(3 * TRIANGLE)
 
 
+def test_a_rotation_of_zeros_turns_nothing(file, check):
+    file.node["rotation"] = [0, 0, 0, 0]
+    check(TRIANGLE)
+
+
+def test_a_child_that_its_scene_lists_too_or_that_another_scene_shares(file, check):
+    file.document["nodes"] += [{"children": [0], "scale": [2, 2, 2]}, {"children": [0]}]
+    file.document["scenes"] = [{"nodes": [0, 1]}, {"nodes": [2]}]
+    check(2 * TRIANGLE)
+
+
 def test_interleaved_attributes(file, check):
     view = file.view(np.hstack([np.full((3, 2), 9), TRIANGLE]), "f4")
     file.document["bufferViews"][view]["byteStride"] = 20
@@ -131,6 +142,7 @@ def instanced(file, count):
         (lambda f: f.document.update(asset={"version": "1.0"}), "got version 1.0"),
         (lambda f: f.document.update(scenes=[{}]), "shows none of its meshes"),
         (lambda f: f.node.update(children=[0]), "form trees"),
+        (lambda f: f.primitive.update(mode=1), "at most lines"),
         (lambda f: f.node.update(mesh=3), "damaged"),
         (lambda f: f.document["accessors"][0].update(count=4), "cut"),
         (lambda f: f.document["accessors"][0].pop("bufferView"), "positions are in no buffer"),

@@ -1,7 +1,7 @@
 """glTF 2.0, as JSON or as GLB: the default scene, as it stands before any animation."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import partial
 
 import numpy as np
@@ -19,7 +19,7 @@ INSTANCING = "EXT_mesh_gpu_instancing"
 MATERIALS = (
     *("anisotropy", "clearcoat", "diffuse_transmission", "dispersion", "emissive_strength", "ior"),
     *("iridescence", "pbrSpecularGlossiness", "sheen", "specular", "transmission", "unlit"),
-    *("variants", "volume"),
+    *("common", "variants", "volume"),
 )
 # Extensions that move no vertex and hide no face.
 HARMLESS = {
@@ -48,7 +48,7 @@ def read(text: bytes, binary_chunk: bytes = b"") -> list[Part]:
         document = json.loads(text)
     except ValueError as error:
         raise ValueError(f"its JSON is cut or damaged ({error}).") from None
-    if not (version := str(document["asset"]["version"])).startswith("2."):
+    if not (version := str(document.get("asset", {}).get("version", "2.0"))).startswith("2."):
         raise ValueError(f"expected glTF 2, got version {version:.20}.")
     if unknown := set(document.get("extensionsRequired", ())) - HARMLESS - {INSTANCING}:
         raise ValueError(
@@ -56,21 +56,27 @@ def read(text: bytes, binary_chunk: bytes = b"") -> list[Part]:
             "uncompressed, without that extension."
         )
     nodes = document.get("nodes", [])
-    children = {child for node in nodes for child in node.get("children", ())}
-    roots = [index for index in range(len(nodes)) if index not in children]
-    transforms = dict(_descend(nodes, roots))  # Joints may lie outside the scene.
+    listed = everything = range(len(nodes))
     if scenes := document.get("scenes"):
-        roots = scenes[document.get("scene", 0)].get("nodes", [])
-    shown = [index for index, _ in _descend(nodes, roots) if "mesh" in nodes[index]]
+        listed = scenes[document.get("scene", 0)].get("nodes", [])
+    transforms = dict(_descend(nodes, listed))
+    shown = [index for index in transforms if "mesh" in nodes[index]]
+    if "skins" in document:  # Joints may lie outside the scene.
+        transforms = dict(_descend(nodes, everything)) | transforms
     if document.get("meshes") and not shown:
         raise ValueError("its default scene shows none of its meshes.")
     _check_unfolded_size(document, [nodes[index] for index in shown])
     accessors = Accessors(document, binary_chunk)
-    return [part for index in shown for part in _parts(document, accessors, transforms, index)]
+    parts = [part for index in shown for part in _parts(document, accessors, transforms, index)]
+    if not parts and any(document["meshes"][nodes[index]["mesh"]]["primitives"] for index in shown):
+        raise ValueError("its meshes hold neither faces nor points, at most lines.")
+    return parts
 
 
-def _descend(nodes: list[GltfObject], roots: list[int]) -> Iterator[tuple[int, np.ndarray]]:
-    """Each node from the roots down, with its transform to the world."""
+def _descend(nodes: list[GltfObject], listed: Sequence[int]) -> Iterator[tuple[int, np.ndarray]]:
+    """The listed nodes and all below them, each once, with their transforms to the world."""
+    children = {child for index in listed for child in nodes[index].get("children", ())}
+    roots = [index for index in listed if index not in children]
     pending, seen = [(root, np.eye(4)) for root in reversed(roots)], set()
     while pending:
         index, above = pending.pop()
@@ -86,13 +92,17 @@ def _descend(nodes: list[GltfObject], roots: list[int]) -> Iterator[tuple[int, n
             transform = above @ _matrices(*map(node.get, ("translation", "rotation", "scale")))[0]
         yield index, transform
         pending += [(child, transform) for child in reversed(node.get("children", ()))]
+    if cut_off := set(listed) - seen:
+        raise ValueError(f"expected its nodes to form trees, but node {min(cut_off)} has no root.")
 
 
 def _matrices(translation: object, rotation: object, scale: object) -> np.ndarray:
     """`[count, 4, 4]` that scale, rotate and then translate. Each may be None, one, or `count`."""
     linear = np.eye(3)[None]
     if rotation is not None:
-        linear = Rotation.from_quat(np.array(rotation, float).reshape(-1, 4)).as_matrix()
+        quaternions = np.array(rotation, float).reshape(-1, 4)
+        quaternions[~quaternions.any(axis=1), 3] = 1  # Four zeros turn nothing.
+        linear = Rotation.from_quat(quaternions).as_matrix()
     if scale is not None:
         linear = linear * np.array(scale, float).reshape(-1, 1, 3)
     shift = np.array((0, 0, 0) if translation is None else translation, float).reshape(-1, 3)

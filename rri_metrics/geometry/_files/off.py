@@ -10,7 +10,7 @@ from rri_metrics.geometry._files.text import coordinates, lines_of, whole_number
 def read(data: bytes) -> list[Part]:
     text = "\n".join(lines_of(data))
     # ModelNet's files have the counts on the first line.
-    if not (found := re.match(r"C?N?OFF\s*(\d+)[ \t]+(\d+).*\n?", text)):
+    if not (found := re.match(r"(?:ST)?[CN]*OFF\s*(\d+)[ \t]+(\d+).*\n?", text)):
         raise ValueError("it does not start with `OFF` and the numbers of vertices and faces.")
     vertex_count, face_count = map(int, found.groups())
     rows = text[found.end() :].splitlines()

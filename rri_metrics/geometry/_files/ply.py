@@ -2,8 +2,9 @@
 
 import re
 import struct
+from collections.abc import Callable
 from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -55,10 +56,17 @@ class PlyColumn(NamedTuple):
     lengths: np.ndarray | None = None
 
 
+PlyTable: TypeAlias = dict[str, PlyColumn]
+# By element. Each is made on demand, so that a bad face cannot cost the points.
+PlyTables: TypeAlias = dict[str, Callable[[], PlyTable]]
+
+
 def read(data: bytes) -> list[Part]:
     end = re.search(rb"[\r\n][ \t]*end_header[ \t]*(\r?\n|\r|\Z)", data)
-    lines = lines_of(data[: end.start()]) if end else []
-    if not end or not lines or lines[0].lower() != "ply":
+    header = data[: end.start() if end else 0].decode("utf-8-sig", errors="replace")
+    # Not by `lines_of`: a name may hold a `#`, as CloudCompare's do, and a comment any byte.
+    lines = re.split(r"[\r\n]+", re.sub(r"(?<!\S)#[^\r\n]*", "", header).strip())
+    if not end or lines[0].strip().lower() != "ply":
         raise ValueError("it has no PLY header, from `ply` to `end_header`.")
     order, elements = _header(lines[1:])
     body = data[end.end() :]
@@ -67,7 +75,8 @@ def read(data: bytes) -> list[Part]:
         if tables:
             raise ValueError(f"expected an element `vertex`, got {', '.join(tables)}.")
         return []
-    vertices = np.stack([tables["vertex"][axis].values for axis in "xyz"], axis=1).astype(float)
+    table = tables["vertex"]()
+    vertices = np.stack([table[axis].values for axis in "xyz"], axis=1).astype(float)
     return [Part(vertices, partial(_faces, vertices, tables))]
 
 
@@ -77,13 +86,13 @@ def _header(lines: list[str]) -> tuple[str, list[PlyElement]]:
     elements: list[PlyElement] = []
     for line in lines:
         match line.split():
-            case ["format", name, _] if name in BYTE_ORDERS:
+            case ["format", name, *_] if name in BYTE_ORDERS:
                 order = BYTE_ORDERS[name]
             case ["element", name, rows] if rows.isdigit():
                 elements.append(PlyElement(name, int(rows), []))
-            case ["property", "list", length, kind, name] if {length, kind} <= TYPES.keys():
+            case ["property", "list", length, kind, name, *_] if {length, kind} <= TYPES.keys():
                 elements[-1].properties.append(PlyProperty(name, TYPES[kind], TYPES[length]))
-            case ["property", kind, name] if kind in TYPES:
+            case ["property", kind, name, *_] if kind in TYPES:
                 elements[-1].properties.append(PlyProperty(name, TYPES[kind]))
             case ["format" | "element" | "property", *_]:
                 raise ValueError(f"its header has the unknown line {line!r:.80}.")
@@ -97,12 +106,15 @@ def _header(lines: list[str]) -> tuple[str, list[PlyElement]]:
     return order, elements
 
 
-def _faces(vertices: PointArray, tables: dict[str, dict[str, PlyColumn]]) -> FaceArray:
+def _faces(vertices: PointArray, tables: PlyTables) -> FaceArray:
     faces = [no_faces()]
     for name in ("face", "tristrips"):
-        if (table := tables.get(name)) is None:
+        if name not in tables:
             continue
+        table = tables[name]()
         column = table.get("vertex_indices", table.get("vertex_index"))
+        if len(table) == 1:  # whatever its name
+            (column,) = table.values()
         if column is None or column.lengths is None:
             raise ValueError(f"expected `{name}` to list `vertex_indices`, got {', '.join(table)}.")
         if name == "face":
@@ -113,22 +125,37 @@ def _faces(vertices: PointArray, tables: dict[str, dict[str, PlyColumn]]) -> Fac
     return np.concatenate(faces)
 
 
-def _ascii(rows: list[str], elements: list[PlyElement]) -> dict[str, dict[str, PlyColumn]]:
+def _ascii(rows: list[str], elements: list[PlyElement]) -> PlyTables:
     check_size(len(rows), sum(element.rows for element in elements), "rows")
-    tables, start = {}, 0
+    if rows:
+        _ascii_words(rows[-1:], elements[-1].properties)  # A cut may be within the last row.
+    tables: PlyTables = {}
+    start = 0
     for name, count, properties in elements:
-        own, start = rows[start : start + count], start + count
-        if name == "vertex" and not any(each.length_code for each in properties):
-            check_width(own, len(properties))
-            names = [each.name for each in properties]
-            points = coordinates(own, [names.index(axis) for axis in "xyz"])
-            tables[name] = dict(zip("xyz", map(PlyColumn, points.T), strict=True))
-        else:
-            tables[name] = _ascii_row_by_row(own, properties)
+        is_plain = name == "vertex" and not any(own.length_code for own in properties)
+        parse = _ascii_vertices if is_plain else _ascii_row_by_row
+        tables[name], start = partial(parse, rows[start : start + count], properties), start + count
     return tables
 
 
-def _ascii_row_by_row(rows: list[str], properties: list[PlyProperty]) -> dict[str, PlyColumn]:
+def _ascii_vertices(rows: list[str], properties: list[PlyProperty]) -> PlyTable:
+    """Only x, y and z. Colours that the header leaves out may follow, if they do in every row."""
+    check_width(rows, max(len(properties), min(len(row.split()) for row in (rows[0], rows[-1]))))
+    names = [own.name for own in properties]
+    points = coordinates(rows, [names.index(axis) for axis in "xyz"])
+    return dict(zip("xyz", map(PlyColumn, points.T), strict=True))
+
+
+def _ascii_row_by_row(rows: list[str], properties: list[PlyProperty]) -> PlyTable:
+    words, lengths = _ascii_words(rows, properties)
+    values = [np.array(own, dtype=float) for own in words]
+    return _by_name(properties, _columns(properties, values, lengths))
+
+
+def _ascii_words(
+    rows: list[str], properties: list[PlyProperty]
+) -> tuple[list[list[str]], list[list[int]]]:
+    """For each property, its values in all rows, and how many each row has."""
     values: list[list[str]] = [[] for _ in properties]
     lengths: list[list[int]] = [[] for _ in properties]
     for row in rows:
@@ -143,11 +170,12 @@ def _ascii_row_by_row(rows: list[str], properties: list[PlyProperty]) -> dict[st
             at += abs(length)
         if at > len(words):
             raise ValueError(f"the line {row!r:.80} is cut: expected {at} values.")
-    return _columns(properties, [np.array(own, dtype=float) for own in values], lengths)
+    return values, lengths
 
 
-def _binary(body: bytes, elements: list[PlyElement], order: str) -> dict[str, dict[str, PlyColumn]]:
-    tables, start = {}, 0
+def _binary(body: bytes, elements: list[PlyElement], order: str) -> PlyTables:
+    tables: PlyTables = {}
+    start = 0
     for element in elements:
         # A list may be empty, so only its length is sure to be there.
         codes = "".join(own.length_code or own.code for own in element.properties)
@@ -155,37 +183,38 @@ def _binary(body: bytes, elements: list[PlyElement], order: str) -> dict[str, di
             raise ValueError(f"it is cut: expected at least {least:,} bytes, got {len(body):,}.")
         try:
             found = _binary_at_once(body, start, element, order)
-            tables[element.name], start = found or _binary_row_by_row(body, start, element, order)
+            columns, start = found or _binary_row_by_row(body, start, element, order)
         except struct.error:
             raise ValueError(f"it is cut or damaged in its element `{element.name}`.") from None
+        tables[element.name] = partial(_by_name, element.properties, columns)
     check_size(start + len(body[start:].rstrip()), start, "bytes of data")
     return tables
 
 
 def _binary_at_once(
     body: bytes, start: int, element: PlyElement, order: str
-) -> tuple[dict[str, PlyColumn], int] | None:
+) -> tuple[list[PlyColumn], int] | None:
     """The columns and their end, if all rows have lists as long as the first row's."""
     first, first_end = _binary_row_by_row(body, start, element._replace(rows=1), order)
     if (end := start + element.rows * (first_end - start)) > len(body):
         return None
     fields: list[tuple[str, str, tuple[int, ...]]] = []
-    for name, code, length_code in element.properties:
+    for index, (_, code, length_code) in enumerate(element.properties):
         if length_code:
-            fields.append((f"{name} length", order + length_code, ()))
-        fields.append((name, order + code, first[name].values.shape))
-    rows, table = np.frombuffer(body, fields, element.rows, start), {}
-    for name, _, length_code in element.properties:
-        lengths = rows[f"{name} length"] if length_code else None
+            fields.append((f"length {index}", order + length_code, ()))
+        fields.append((f"values {index}", order + code, first[index].values.shape))
+    rows, columns = np.frombuffer(body, fields, element.rows, start), []
+    for index, own in enumerate(element.properties):
+        lengths = rows[f"length {index}"] if own.length_code else None
         if lengths is not None and (lengths != lengths[0]).any():
             return None
-        table[name] = PlyColumn(rows[name].reshape(-1), lengths)
-    return table, end
+        columns.append(PlyColumn(rows[f"values {index}"].reshape(-1), lengths))
+    return columns, end
 
 
 def _binary_row_by_row(
     body: bytes, at: int, element: PlyElement, order: str
-) -> tuple[dict[str, PlyColumn], int]:
+) -> tuple[list[PlyColumn], int]:
     """The columns and their end."""
     chunks = [bytearray() for _ in element.properties]
     lengths: list[list[int]] = [[] for _ in element.properties]
@@ -209,8 +238,13 @@ def _binary_row_by_row(
 
 def _columns(
     properties: list[PlyProperty], values: list[np.ndarray], lengths: list[list[int]]
-) -> dict[str, PlyColumn]:
-    return {
-        own.name: PlyColumn(own_values, np.array(own_lengths) if own.length_code else None)
+) -> list[PlyColumn]:
+    return [
+        PlyColumn(own_values, np.array(own_lengths) if own.length_code else None)
         for own, own_values, own_lengths in zip(properties, values, lengths, strict=True)
-    }
+    ]
+
+
+def _by_name(properties: list[PlyProperty], columns: list[PlyColumn]) -> PlyTable:
+    """Names may repeat, as PCL's `_` for padding does. The last of them stays."""
+    return {own.name: column for own, column in zip(properties, columns, strict=True)}

@@ -9,8 +9,12 @@ from rri_metrics.geometry._arrays import PointArray
 from rri_metrics.geometry._files.parts import Part
 from rri_metrics.geometry._files.text import check_width, coordinates, text_of
 
+FIRST_THREE = [0, 1, 2]
 COMMENT = re.compile(r"#|//")
-UNIT = re.compile(r" ?(\(.*?\)|\[.*?\])")  # as in "x (m)"
+UNIT = re.compile(r"(?<=\w)( ?\(.*?\)| ?\[.*?\]|/\w+)")  # as in "x (m)" and "x/mm"
+# Words of a comment such as "# points in format x y z". They name no column.
+PROSE = {"are", "as", "cloud", "columns", "coordinates", "data", "fields", "format", "in", "is"}
+PROSE |= {"of", "order", "points", "the", "vertices", "with"}
 
 
 def read(data: bytes) -> list[Part]:
@@ -46,17 +50,28 @@ def _header_and_rows(lines: list[str]) -> tuple[str, list[str]]:
 
 
 def _columns(header: str, rows: list[str], width: int, delimiter: str | None) -> list[int]:
+    """Where x, y and z are. A header that does not name each column once must leave no doubt."""
+    if not header:
+        return FIRST_THREE
     names = _names(header)
-    if header and len(names) < width:
-        firsts = [row.split(delimiter)[0].strip('" ') for row in rows]
-        if all(map(str.isdigit, firsts)) and len(set(firsts)) == len(rows):
-            raise ValueError(
-                f"its header names {len(names)} of {width} columns, and the first may be an index. "
-                "Name every column."
-            )
-    if len(names) != width and not _content(header):  # no header, or a comment that is none
-        return [0, 1, 2]
-    return [names.index(axis) for axis in "xyz"]
+    named = [names.index(axis) for axis in "xyz"]
+    if len(names) == width:
+        return named
+    if named == FIRST_THREE and len(names) != width - 1:
+        return named
+    firsts = [row.split(delimiter)[0].strip('" ') for row in rows]
+    if all(map(str.isdigit, firsts)) and len(set(firsts)) == len(rows) and width > 3:
+        doubt = "the first may be an index"
+    elif not _content(header):  # a comment, and so no more than a remark
+        return FIRST_THREE
+    elif len(names) < width:
+        return named
+    else:
+        doubt = "a name may hold a space"
+    raise ValueError(
+        f"its header has {len(names)} names for {width} columns, and {doubt}. "
+        "Give each column one name."
+    )
 
 
 def _content(line: str) -> str:
@@ -72,9 +87,10 @@ def _delimiter(line: str) -> str | None:
 
 def _names(header: str) -> list[str]:
     """The name of each column. That of an index is often empty."""
-    header = UNIT.sub("", COMMENT.sub("", header).rpartition(": ")[2]).rstrip(",; \t")
-    cells = header.split("\t" if "\t" in header else _delimiter(header))
-    return [cell.strip("\"' ").lower() for cell in cells]
+    text = UNIT.sub("", COMMENT.sub("", header).rpartition(": ")[2]).rstrip(",; \t")
+    cells = text.split("\t" if "\t" in text else _delimiter(text))
+    names = [cell.strip("\"'()[] ").lower() for cell in cells]
+    return names if _content(header) else [name for name in names if name not in PROSE]
 
 
 def _holds_numbers(line: str) -> bool:
