@@ -14,6 +14,8 @@ def aligned(
 ) -> PointArray:
     """`points`, after the motion that ICP finds from `handles` to `target`.
 
+    The handles are points that move with them, such as their mesh's vertices.
+
     It starts from the identity. Each round pairs every handle with its nearest target, if that is
     closer than `reach`, and takes the motion with the least squared distances between the pairs.
     """

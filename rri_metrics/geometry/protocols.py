@@ -69,9 +69,9 @@ def nice_slam(
             the threshold.
 
     Raises:
-        ValueError: If both sides have 1,000 points or more and differ in scale: the prediction is
-            over eight times as large as the truth, or one is over twice as large as the other and
-            a tenth of its extent away from it.
+        ValueError: If both sides have 1,000 points or more and differ in scale: one is over twice
+            as large as the other, and a tenth of its extent away from it. For a prediction over
+            eight times as large, a tenth of the truth's extent is enough.
 
     Examples:
         >>> nice_slam([[0, 0, 0.02]], [[0, 0, 0], [0, 0, 1]])["completion_ratio"]
@@ -250,17 +250,24 @@ def _flags(name: str, value: object, points: object) -> np.ndarray:
 
 
 def _check_same_unit(predicted: PointArray, true: PointArray) -> None:
-    """From the middle of a far larger cloud, all points are about as near: a search tries all."""
+    """Refuse two scales: from the middle of a far larger cloud, each search tries every point."""
     if min(len(predicted), len(true)) < MANY_POINTS:
         return
     extent, true_extent = _extent(predicted), _extent(true)
-    smaller, larger = (predicted, true) if extent < true_extent else (true, predicted)
-    least, most = sorted([extent, true_extent])
-    # The smaller one may be a part of the other, but it then lies on it.
-    if extent > 8 * true_extent or (most > 2 * least and _gap(smaller, larger) > most / 10):
+    # The smaller side may be a part of the larger one, but it then lies on it.
+    if extent > 8 * true_extent:
+        differs = _gap(true, predicted) > true_extent / 10
+    elif extent > 2 * true_extent:
+        differs = _gap(true, predicted) > extent / 10
+    elif true_extent > 2 * extent:
+        differs = _gap(predicted, true) > true_extent / 10
+    else:
+        differs = False
+    if differs:
         raise ValueError(
             f"Expected the prediction and the truth in metres, got extents of {extent:.3g} and "
-            f"{true_extent:.3g}. Bring them to one scale."
+            f"{true_extent:.3g}, and the smaller does not lie on the larger. Bring them to one "
+            "scale and frame, and crop any background."
         )
 
 

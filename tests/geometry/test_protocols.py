@@ -184,6 +184,13 @@ def test_another_unit_is_refused_but_a_small_part_is_not(protocol):
     assert all(value > 0 for value in protocol(points[0] + points / 100, points).values())
 
 
+@pytest.mark.parametrize("protocol", [nice_slam, gennbv])
+def test_a_wide_background_is_no_other_unit(protocol):
+    points = on_sphere(1000)
+    scene = np.vstack([points, points * [20, 20, 0] - [0, 0, 2]])
+    assert all(value > 0 for value in protocol(scene + 0.01, points).values())
+
+
 @pytest.mark.parametrize(
     ("call", "message"),
     [
