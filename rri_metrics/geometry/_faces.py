@@ -66,7 +66,8 @@ class FaceSearch:
             winners[faces[won]] = balls[3, reached[:, won].argmin(axis=0), won]
             if level + 1 < len(levels):
                 lead = _lead(offsets, reached, _turned(axes, balls[4:7]), *balls[7:])
-                pair, child = np.nonzero((reached - lead < nearest[faces]).T)
+                is_open = reached - lead < nearest[faces]
+                pair, child = np.divmod(np.flatnonzero(is_open.T), len(reached))
                 if len(pair):
                     pending.append((level + 1, faces[pair], parents[pair] * len(reached) + child))
         return winners
@@ -129,18 +130,17 @@ def _from_triangle(
     """The step from the triangle's closest spot to each point, all in the triangle's frame."""
     x, y, z = points
     is_outside = (y <= 0) | (v * x <= u * y) | (v * (base - x) <= (base - u) * y)
-    steps = np.stack([x - np.minimum(np.maximum(x, 0), base), y, z])
-    least = steps[0] ** 2 + y**2
+    best_x, best_y = x - np.minimum(np.maximum(x, 0), base), y
     for start in (0, base):  # the two edges that end at (u, v)
         run, own_x = u - start, x - start
-        share = ((own_x * run + y * v) / np.maximum(run**2 + v**2, 1e-300)).clip(0, 1)
+        square = np.maximum(run**2 + v**2, 1e-300)
+        share = (own_x * (run / square) + y * (v / square)).clip(0, 1)
         step_x, step_y = own_x - share * run, y - share * v
-        squared = step_x**2 + step_y**2
-        is_closer, least = squared < least, np.minimum(squared, least)
-        np.putmask(steps[0], is_closer, step_x)
-        np.putmask(steps[1], is_closer, step_y)
-    steps[:2] *= is_outside
-    return steps
+        # As 0 or 1, it chooses exactly, and sooner than `np.where`.
+        takes = (step_x**2 + step_y**2 < best_x**2 + best_y**2).astype(float)
+        keeps = 1 - takes
+        best_x, best_y = takes * step_x + keeps * best_x, takes * step_y + keeps * best_y
+    return np.stack([best_x * is_outside, best_y * is_outside, z])
 
 
 def _turned(axes: np.ndarray, vectors: np.ndarray) -> np.ndarray:

@@ -59,22 +59,24 @@ def closer_points(
     samples: PointArray, points: PointArray, known: FloatArray | float
 ) -> tuple[IndexArray, FloatArray, IndexArray]:
     """Which samples have a point closer than `known`, and the nearest one's distance and index."""
-    known = np.broadcast_to(known, len(samples))
-    distances, nearest = np.full(len(samples), math.inf), np.zeros(len(samples), dtype=np.int64)
-    if len(points):
-        search = PointSearch(points, leafsize=32)  # Smaller leaves suit bounded searches.
-        # A sample can only get closer if the points' bounding box is closer.
-        gap = samples - samples.clip(search.tree.mins, search.tree.maxes)
-        hopeful = np.flatnonzero(np.einsum("ij,ij->i", gap, gap) < known**2)
-        # A search without a bound is slow far from the points, and scipy takes one bound per call.
-        # So samples go in groups whose known distances are within a factor of two.
-        _, octaves = np.frexp(known[hopeful])
-        for octave in np.unique(octaves):
-            group = hopeful[octaves == octave]
-            own = samples.T.take(group, axis=1).T  # quicker than indexing, as they lie by columns
-            distances[group], nearest[group] = search.nearest(own, known[group].max())
-    closer = np.flatnonzero(distances < known)
-    return closer, distances[closer], nearest[closer]
+    if not len(points):
+        return np.empty(0, np.int64), np.empty(0), np.empty(0, np.int64)
+    search = PointSearch(points, leafsize=32)  # Smaller leaves suit bounded searches.
+    known = np.full(len(samples), known)
+    # A sample can only get closer if the points' bounding box is closer.
+    gap = samples - samples.clip(search.tree.mins, search.tree.maxes)
+    hopeful = np.flatnonzero(np.einsum("ij,ij->i", gap, gap) < known**2)
+    # A search without a bound is slow far from the points, and scipy takes one bound per call.
+    # So samples go in groups whose known distances are within a factor of two.
+    octaves = np.frexp(known.take(hopeful))[1].astype(np.int16)  # which sort in linear time
+    order = octaves.argsort(kind="stable")
+    hopeful, starts = hopeful.take(order), np.flatnonzero(np.diff(octaves.take(order))) + 1
+    queries, bounds = samples.T.take(hopeful, axis=1).T, known.take(hopeful)
+    groups = map(slice, [0, *starts], [*starts, None])
+    found = [search.nearest(queries[own], bounds[own].max(initial=0)) for own in groups]
+    distances, nearest = map(np.concatenate, zip(*found, strict=True))
+    closer = np.flatnonzero(distances < bounds)
+    return hopeful.take(closer), distances.take(closer), nearest.take(closer)
 
 
 def nearest_distances(
@@ -117,7 +119,11 @@ def spatial_order(points: PointArray) -> np.ndarray:
 def without_repeats(points: PointArray) -> tuple[IndexArray, IndexArray]:
     """An index of each distinct point, of which there must be one, and how often it occurs."""
     # One sort along a skew direction brings them together, at a fraction of `np.unique`'s cost.
-    order = np.argsort(points @ np.sqrt([2.0, 3.0, 5.0]))
+    along = points @ np.sqrt([2.0, 3.0, 5.0])
+    # Most clouds have no repeat, and a sort without indices shows that sooner.
+    if np.diff(np.sort(along)).all():
+        return np.arange(len(points)), np.ones(len(points), dtype=np.int64)
+    order = np.argsort(along)
     points = points.take(order, axis=0)
     x, y, z = (points[1:] != points[:-1]).T
     starts = np.flatnonzero(np.concatenate([[True], x | y | z]))
