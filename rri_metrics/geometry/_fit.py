@@ -20,8 +20,8 @@ def errors_between(
     a: Float[Tensor, "*pairs 3"], b: Float[Tensor, "*pairs 3"], squared: bool
 ) -> Float[Tensor, "*pairs"]:
     """The squared or plain distance within each pair."""
-    x, y, z = (a - b).square().unbind(-1)  # several times as fast as `sum` along so short an axis
-    squares = x + y + z
+    x, y, z = (a - b).unbind(-1)  # several times as fast as `sum` along so short an axis
+    squares = (x * x).addcmul_(y, y).addcmul_(z, z)
     if squared:
         return squares
     is_apart = squares > 0  # At 0, the root's derivative is infinite.
@@ -76,7 +76,8 @@ def view_gain(before: Tensor, after: Tensor, first: Tensor, eps: float = 0.0) ->
 
 
 def fingerprints(
-    points: Float[Tensor, "*scenes points 3"], counts: Bool[Tensor, "*scenes points"] | None = None
+    points: Float[Tensor, "*scenes points 3"],
+    is_counted: Bool[Tensor, "*scenes points"] | None = None,
 ) -> Int64[Tensor, "*scenes"]:
     """A hash of the points that count, whatever their order and the padding. It is 0 for none."""
     bits = points.detach().view(torch.int64 if points.element_size() == 8 else torch.int32)
@@ -84,4 +85,4 @@ def fingerprints(
     words: list[Tensor | int] = [*bits.unbind(-1), 0]
     for word in words:  # The last round spreads a change in the sign of z.
         hashes.add_(word).mul_(MIXER).bitwise_xor_(hashes >> 31)
-    return (hashes if counts is None else hashes * counts).sum(-1)
+    return (hashes if is_counted is None else hashes * is_counted).sum(-1)

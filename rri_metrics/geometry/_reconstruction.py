@@ -178,13 +178,13 @@ class Reconstruction:
         return (0, cloud[:0]) if key in self._added else (key, cloud)
 
     def _measure(self, clouds: list[tuple[int, Tensor]]) -> list[MeasuredView]:
+        """Each cloud, given with its fingerprint. What the last `score` measured is reused."""
         # A remembered fit has no graph.
-        old = [None if cloud.requires_grad else self._scored.get(key) for key, cloud in clouds]
-        if not (new := [cloud for (_, cloud), view in zip(clouds, old, strict=True) if not view]):
-            return [view for view in old if view]
-        known = to_numpy(self._fit.known_distances(self._surface._squared))
+        views = [None if cloud.requires_grad else self._scored.get(key) for key, cloud in clouds]
+        new = [cloud for (_, cloud), view in zip(clouds, views, strict=True) if view is None]
+        known = to_numpy(self._fit.known_distances(self._surface._squared)) if new else math.inf
         measured = iter(self._surface._measure(new, known, self._thresholds))
-        return [view or next(measured) for view in old]
+        return [next(measured) if view is None else view for view in views]
 
 
 def _named_thresholds(thresholds: object) -> dict[str, float]:

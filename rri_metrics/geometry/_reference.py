@@ -38,6 +38,8 @@ class Reached(NamedTuple):
 
 
 class MeasuredView(NamedTuple):
+    """One cloud against the truth, before it is merged with the earlier ones."""
+
     fit: Fit
     near: np.ndarray  # how many points are within each threshold of the truth
 
@@ -63,6 +65,7 @@ class Reference(ABC):
         return len(self._samples)
 
     def _reached(self, cloud: PointArray, known: FloatArray | float) -> Reached:
+        """Search from each part toward `cloud`, no farther than its `known` distance."""
         samples, _, points = closer_points(self._samples, cloud, known)
         return Reached(samples, self._samples.T.take(samples, axis=1).T, points)
 
@@ -104,16 +107,16 @@ class Reference(ABC):
     def distances(self, points: TensorLike) -> Distances:
         """The plain distances behind `error` of `[N, 3]` points, for a heat map or a percentile."""
         world, device = on_cpu("points", points)
-        cloud, counts = self._local(world), torch.from_numpy(self._counts(to_numpy(world)))
+        cloud, is_counted = self._local(world), torch.from_numpy(self._is_counted(to_numpy(world)))
         _, spots = self._closest(to_numpy(cloud))
         to_reference = torch.full_like(world[:, 0], math.nan)
-        to_reference[counts] = errors_between(cloud, torch.from_numpy(spots), squared=False)
+        to_reference[is_counted] = errors_between(cloud, torch.from_numpy(spots), squared=False)
         reached = self._reached(to_numpy(cloud), math.inf)
         to_points, samples = self._located(self._to_points(cloud, reached, squared=False))
         found = to_reference, to_points, torch.from_numpy(np.ascontiguousarray(samples))
         return Distances(*(to_device(own, device) for own in found))
 
-    def _counts(self, world: PointArray) -> np.ndarray:
+    def _is_counted(self, world: PointArray) -> np.ndarray:
         """Which points are finite and in the box."""
         if np.isinf([self._low, self._high]).all():
             return finite_rows(world)
@@ -121,8 +124,8 @@ class Reference(ABC):
 
     def _local(self, world: Float64[Tensor, "given 3"]) -> Float64[Tensor, "points 3"]:
         """A copy of the points that count, relative to the centre."""
-        if not (counts := self._counts(to_numpy(world))).all():
-            world = world.index_select(0, torch.from_numpy(np.flatnonzero(counts)))
+        if not (is_counted := self._is_counted(to_numpy(world))).all():
+            world = world.index_select(0, torch.from_numpy(np.flatnonzero(is_counted)))
         return world - torch.from_numpy(self._centre)
 
     def _box(self, low: object, high: object) -> tuple[FloatArray, FloatArray]:
@@ -169,7 +172,7 @@ class Reference(ABC):
 
 
 def _fit(errors: Tensor, nearest: Tensor) -> Fit:
-    points, parts = torch.tensor([len(errors), len(nearest)], device="cpu")
+    points, parts = (torch.from_numpy(np.array(len(own))) for own in (errors, nearest))
     return Fit(points, errors.sum(), nearest, parts)
 
 

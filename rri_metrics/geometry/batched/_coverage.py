@@ -47,7 +47,9 @@ class VoxelCoverage:
         truth: `[B, M, 3]` or a list of clouds, on the device to work on. Of a list of references,
             the samples are taken. They must be dense enough to fall into every cell of the surface.
             A scene without a true point gets NaN.
-        size: The side of a cell.
+        size: The side of a cell. A surface that lies on a wall between cells, as a floor at z = 0
+            does, loses the points that rounding or noise puts behind it. Shift such a scene, both
+            its truth and its points, by half a cell.
 
     Raises:
         ValueError: If a truth spans more than 100,000 cells along an axis. On an accelerator,

@@ -23,11 +23,11 @@ class SceneTree:
         self._search = PointSearch(truth[self._rows]) if len(rows) else None
 
     def nearest(
-        self, points: PointArray, counts: np.ndarray, known: FloatArray
+        self, points: PointArray, is_counted: np.ndarray, known: FloatArray
     ) -> tuple[IndexArray, IndexArray]:
         """As `nearest_in_blocks`, with -1 also where no point is closer than `known`."""
         to_truth, to_points = np.zeros(len(points), np.int64), np.full(len(known), -1, np.int64)
-        if self._search is not None and len(rows := np.flatnonzero(counts)):
+        if self._search is not None and len(rows := np.flatnonzero(is_counted)):
             cloud = points.take(rows, axis=0)
             to_truth[rows] = self._rows[self._search.nearest(cloud)[1]]
             samples, _, closer = closer_points(self._samples, cloud, known[self._rows])
@@ -38,7 +38,7 @@ class SceneTree:
 @torch.no_grad()
 def nearest_in_blocks(
     points: Float[Tensor, "batch n 3"],
-    counts: Bool[Tensor, "batch n"],
+    is_counted: Bool[Tensor, "batch n"],
     truth: Float[Tensor, "batch m 3"],
     is_true: Bool[Tensor, "batch m"],
 ) -> tuple[Int64[Tensor, "batch n"], Int64[Tensor, "batch m"]]:
@@ -51,7 +51,7 @@ def nearest_in_blocks(
     middle = (is_true.sum(1) // 2)[:, None, None].expand(-1, 1, 3)
     centre = truth.where(is_true[..., None], math.inf).sort(1).values.gather(1, middle)
     centre = centre.nan_to_num(posinf=0.0)
-    p, p_squared = _around(centre, points, counts)
+    p, p_squared = _around(centre, points, is_counted)
     q, q_squared = _around(centre, truth, is_true)
     left = torch.cat([-2 * p, p_squared, torch.ones_like(p_squared)], dim=2)
     right = torch.cat([q, torch.ones_like(q_squared), q_squared], dim=2).mT
@@ -62,14 +62,14 @@ def nearest_in_blocks(
     groups = zip(torch.split(left, scenes), torch.split(right, scenes), strict=True)
     found = [_smallest_products(own_left, own_right, rows) for own_left, own_right in groups]
     to_truth, to_points = map(torch.cat, zip(*found, strict=True))
-    return to_truth, to_points.where(counts.any(1, keepdim=True), -1)
+    return to_truth, to_points.where(is_counted.any(1, keepdim=True), -1)
 
 
-def _around(centre: Tensor, points: Tensor, counts: Tensor) -> tuple[Tensor, Tensor]:
+def _around(centre: Tensor, points: Tensor, is_counted: Tensor) -> tuple[Tensor, Tensor]:
     """The points from the centre, and their squared lengths. Padding is farther than any point."""
-    points = (points - centre).where(counts[..., None], 0.0)
+    points = (points - centre).where(is_counted[..., None], 0.0)
     far = torch.finfo(points.dtype).max / 4
-    return points, points.square().sum(2, keepdim=True).where(counts[..., None], far)
+    return points, points.square().sum(2, keepdim=True).where(is_counted[..., None], far)
 
 
 def _smallest_products(left: Tensor, right: Tensor, rows: int) -> tuple[Tensor, Tensor]:
@@ -79,9 +79,8 @@ def _smallest_products(left: Tensor, right: Tensor, rows: int) -> tuple[Tensor, 
     of_columns = torch.zeros_like(least, dtype=torch.int64)
     for start in range(0, left.shape[1], rows):
         block = left.new_empty(len(left), min(rows, left.shape[1] - start), right.shape[2])
-        torch.bmm(
-            left[:, start : start + rows], right, out=block
-        )  # Autocast skips calls with `out`.
+        # Autocast skips calls with `out`.
+        torch.bmm(left[:, start : start + rows], right, out=block)
         of_rows.append(block.argmin(2))
         values, indices = block.min(1)
         of_columns = (indices + start).where(values < least, of_columns)

@@ -68,8 +68,8 @@ class Reconstructions:
     measured, and none is kept. A view that repeats one of its scene's last 256, point for point in
     any order, adds nothing.
 
-    With gradients on, results depend on all the views since the last `reset()`, whose graph is
-    kept. A scene whose truth has no point gets NaN.
+    With gradients on, results depend on all the views since the last `reset()` or `detach()`, whose
+    graph is kept. A scene whose truth has no point gets NaN.
 
     Args:
         truth: `[B, M, 3]` or a list of clouds, on the device to work on. Or a list of B
@@ -114,7 +114,7 @@ class Reconstructions:
         return ViewGain(*(torch.stack(own, dim=1) for own in zip(*earned, strict=True)))
 
     def reset(self, mask: TensorLike | None = None, truth: TensorLike | None = None) -> None:
-        """Empty some scenes, or all. Only a reset of all lets go of the autograd graph.
+        """Empty some scenes, or all. With a mask, the autograd graph stays; see `detach`.
 
         Args:
             mask: `[B]`, true for the scenes that are done. By default all are.
@@ -140,6 +140,15 @@ class Reconstructions:
             history = SceneHistory(*(replaced(*pair, done) for pair in pairs))
         self._truths, self._fit, self._history = truths, fit, history
 
+    def detach(self) -> Self:
+        """Let go of the autograd graph, in place: the views so far stay, as constants.
+
+        Call it after each backward pass while episodes go on, as for a recurrent network's state.
+        """
+        self._fit = Fit(*(own.detach() for own in self._fit))
+        self._history = SceneHistory(*(own.detach() for own in self._history))
+        return self
+
     def to(self, device: torch.device | str) -> Self:
         """Move the truths and the state, in place."""
         truths = self._truths.to(torch.empty(0, device=device).device)
@@ -153,14 +162,14 @@ class Reconstructions:
         before, first, recent = self._history
         dtype = float_type(clouds.dtype, self._truths.dtype)
         clouds = widen(on_device_of_truth(name, clouds, self._truths.device))
-        counts = self._truths.counted(clouds)
-        prints = fingerprints(clouds, counts)[:, None]
-        is_new = counts.any(1) & (recent != prints).all(1)
+        is_counted = self._truths.counted(clouds)
+        hashes = fingerprints(clouds, is_counted)[:, None]
+        is_new = is_counted.any(1) & (recent != hashes).all(1)
 
-        fit = self._fit.merge(self._truths.fit(clouds, counts & is_new[:, None], self._fit))
+        fit = self._fit.merge(self._truths.fit(clouds, is_counted & is_new[:, None], self._fit))
         error = fit.error().total.where(is_new, before)
         first = error.where(before.isnan(), first)
-        recent = torch.cat([prints, recent[:, :-1]], dim=1).where(is_new[:, None], recent)
+        recent = torch.cat([hashes, recent[:, :-1]], dim=1).where(is_new[:, None], recent)
         earned = (own.where(fit.parts > 0, math.nan) for own in view_gain(before, error, first))
         return ViewGain(*(own.to(dtype) for own in earned)), fit, SceneHistory(error, first, recent)
 

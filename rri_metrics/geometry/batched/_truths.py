@@ -13,6 +13,7 @@ from torch.nn.utils.rnn import pad_sequence
 from rri_metrics._inputs import move, widen
 from rri_metrics.geometry._arrays import to_numpy
 from rri_metrics.geometry._fit import Fit, errors_between
+from rri_metrics.geometry._mesh import Mesh
 from rri_metrics.geometry._reference import Reference
 from rri_metrics.geometry.batched._clouds import (
     as_clouds,
@@ -41,33 +42,36 @@ class CloudTruths:
         return Fit(torch.zeros_like(parts), widen(torch.zeros_like(parts)), nearest, parts)
 
     def counted(self, points: Float[Tensor, "batch n 3"]) -> Bool[Tensor, "batch n"]:
+        """Which points take part in the error."""
         return is_finite(points)
 
     def fit(
-        self, points: Float[Tensor, "batch n 3"], counts: Bool[Tensor, "batch n"], before: Fit
+        self, points: Float[Tensor, "batch n 3"], is_counted: Bool[Tensor, "batch n"], before: Fit
     ) -> Fit:
         """The fit of the points that count, as far as it would change `before`."""
-        points = points.where(counts[..., None], 0.0)  # A NaN would spread through the gradients.
+        # A NaN would spread through the gradients.
+        points = points.where(is_counted[..., None], 0.0)
         if points.is_cpu:
-            to_truth, to_points = self._nearest_by_trees(points, counts, before)
+            to_truth, to_points = self._nearest_by_trees(points, is_counted, before)
         else:
-            to_truth, to_points = nearest_in_blocks(points, counts, self._points, self._is_true)
+            to_truth, to_points = nearest_in_blocks(points, is_counted, self._points, self._is_true)
+        # `there` is from each point to the truth, and `back` from each true point to the points.
         there = errors_between(points, _picked(self._points, to_truth), self._squared)
         back = errors_between(self._points, _picked(points, to_points.clamp(min=0)), self._squared)
-        accuracy_sum = there.where(counts, 0.0).sum(1)
-        return Fit(counts.sum(1), accuracy_sum, back.where(to_points >= 0, math.inf), before.parts)
+        accuracy_sum = there.where(is_counted, 0.0).sum(1)
+        nearest = back.where(to_points >= 0, math.inf)
+        return Fit(is_counted.sum(1), accuracy_sum, nearest, before.parts)
 
     def _nearest_by_trees(
-        self, points: Tensor, counts: Tensor, before: Fit
+        self, points: Tensor, is_counted: Tensor, before: Fit
     ) -> tuple[Tensor, Tensor]:
         truth, is_true = to_numpy(self._points), self._is_true.numpy()
-        clouds, flags = to_numpy(points), counts.numpy()
+        clouds, flags = to_numpy(points), is_counted.numpy()
         known = before.known_distances(self._squared).numpy()
 
         def search(scene: int) -> tuple[np.ndarray, np.ndarray]:
-            tree = self._trees[scene] = self._trees[scene] or SceneTree(
-                truth[scene], is_true[scene]
-            )
+            if (tree := self._trees[scene]) is None:
+                tree = self._trees[scene] = SceneTree(truth[scene], is_true[scene])
             return tree.nearest(clouds[scene], flags[scene], known[scene])
 
         with ThreadPoolExecutor(threads := torch.get_num_threads()) as pool:
@@ -108,7 +112,7 @@ def _picked(
 
 
 class ReferenceTruths:
-    """A `ReferenceSurface` or a `ReferenceCloud` for each scene, with the methods above."""
+    """A `ReferenceSurface` or a `ReferenceCloud` for each scene, used like `CloudTruths`."""
 
     device, dtype = torch.device("cpu"), torch.float32  # The points alone decide the result's type.
 
@@ -125,14 +129,14 @@ class ReferenceTruths:
 
     def counted(self, points: Float[Tensor, "batch n 3"]) -> Bool[Tensor, "batch n"]:
         pairs = zip(self._references, to_numpy(points), strict=True)
-        return torch.from_numpy(np.stack([own._counts(cloud) for own, cloud in pairs]))
+        return torch.from_numpy(np.stack([own._is_counted(cloud) for own, cloud in pairs]))
 
     def fit(
-        self, points: Float[Tensor, "batch n 3"], counts: Bool[Tensor, "batch n"], before: Fit
+        self, points: Float[Tensor, "batch n 3"], is_counted: Bool[Tensor, "batch n"], before: Fit
     ) -> Fit:
         fits, known = [], before.known_distances(self._squared).numpy()
         for scene, (own, cloud) in enumerate(zip(self._references, points, strict=True)):
-            local = own._local(cloud[counts[scene]])
+            local = own._local(cloud[is_counted[scene]])
             fits.append(own._measure([local], known[scene, : own._parts])[0].fit)
         return _stacked(fits)
 
@@ -165,6 +169,11 @@ def references_in(truth: object) -> list[Reference]:
     if isinstance(truth, Reference):
         raise ValueError("Expected `truth` to be a list with a reference for each scene, got one.")
     items = list(truth) if isinstance(truth, list | tuple) else []
+    if any(isinstance(own, Mesh) for own in items):
+        raise ValueError(
+            "Expected `truth` to hold references or points, got a Mesh. Pass "
+            "`ReferenceSurface(*mesh)`, or `sample_points(mesh, count)`."
+        )
     references = [own for own in items if isinstance(own, Reference)]
     if 0 < len(references) < len(items):
         raise ValueError("Expected `truth` to hold only references or only points, got both.")

@@ -7,7 +7,7 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from rri_metrics.geometry import Reconstruction, ReferenceCloud, ReferenceSurface
+from rri_metrics.geometry import Mesh, Reconstruction, ReferenceCloud, ReferenceSurface
 from rri_metrics.geometry._fit import fingerprints
 from rri_metrics.geometry.batched import Reconstructions, _nearest, chamfer_distance
 from tests.geometry.batched.clouds import batch, chamfer, close, finite
@@ -222,3 +222,24 @@ def test_a_bad_call_changes_nothing(call, message):
     with raises(ValueError, message):
         call(scenes)
     close(scenes.add(batch(2, 2, 5)), torch.stack(twin.add(batch(2, 2, 5)), dim=1))
+
+
+def test_detach_keeps_the_views_and_allows_the_next_backward_pass():
+    generator = torch.Generator().manual_seed(0)
+    truth, first, second, third = torch.rand(4, 2, 9, 3, generator=generator)
+    scenes, constant = Reconstructions(truth), Reconstructions(truth)
+    for view in (first, second):
+        constant.add(view)
+        scenes.add(view.clone().requires_grad_()).error.sum().backward()
+        assert scenes.detach() is scenes
+    third.requires_grad_()
+    found, expected = (own.add(third).gain.sum() for own in (scenes, constant))
+    found.backward()
+    torch.testing.assert_close(
+        (found, third.grad), (expected, *torch.autograd.grad(expected, third))
+    )
+
+
+def test_a_bare_mesh_as_a_truth_is_pointed_to_a_reference():
+    with raises(ValueError, "got a Mesh.*ReferenceSurface"):
+        Reconstructions([Mesh(torch.eye(3), torch.tensor([[0, 1, 2]]))])
