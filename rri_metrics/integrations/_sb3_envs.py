@@ -54,6 +54,13 @@ def reporting_of_envs(envs: VecEnv) -> list[Reporting]:
     return [reporting_of([*outer, *own], remedy) for own in inner]
 
 
+def report_key(envs: VecEnv, reporting: list[Reporting]) -> str:
+    """Where `infos` hold the reports. Gymnasium's reporter may have been given another key."""
+    if all(x.reporter == "RecordEpisodeStatistics" for x in reporting):
+        return str(envs.get_attr("_stats_key")[0])
+    return "episode"
+
+
 class ResetWatch:
     """Notices a `reset` of a `DummyVecEnv` or `SubprocVecEnv`: it renews its seeds and options."""
 

@@ -16,6 +16,7 @@ from rri_metrics.integrations._sb3_envs import (
     clocks,
     evaluations,
     innermost_normalizer,
+    report_key,
     reporting_of_envs,
     resets_unseen,
 )
@@ -92,7 +93,7 @@ class EpisodeCallback(BaseCallback):
             self.metrics = EpisodeMetrics(envs.num_envs, autoreset="same_step", **self._options)
             self._unseen, self._left_at = UnseenExtras(self.metrics.extras or ()), None
         if self.model._last_obs is not self._left_at:  # the environments were reset or stepped
-            path = None if self._as_given else ["episode"]
+            path = None if self._as_given else [report_key(envs, reporting)]
             self._episodes = ReportedEpisodes(self.metrics, reporting, path)
             self._episodes.restart(np.ones(envs.num_envs, bool), joined=not afresh)
             self._watch = ResetWatch(envs)

@@ -118,6 +118,12 @@ def test_ataris_clipping_lives_and_skipped_frames(vector):
     assert np.isnan(written[24]["discounted_return"])
 
 
+def test_gymnasiums_reporter_under_a_key_of_its_own():
+    record = gym.wrappers.RecordEpisodeStatistics
+    envs = DummyVecEnv([lambda: clipped(record(Fives(), stats_key="game"))])
+    assert results(learned(envs)) == [20, 4, 6]
+
+
 def test_extras_cover_all_lives():
     envs = DummyVecEnv([lambda: clipped(Lives(Monitor(Fives(6))))])
     callback = learned(envs, extras={"cost": "sum"})
