@@ -77,7 +77,7 @@ def forkserver():
     """Its processes start with the slow imports done."""
     context = multiprocessing.get_context("forkserver")
     ours = ["rri_metrics.logs", "rri_metrics.compare", "tests.state.cases"]
-    context.set_forkserver_preload([*ours, "hypothesis.strategies"])
+    context.set_forkserver_preload([*ours, "hypothesis.strategies", "lightning"])
     return context
 
 
