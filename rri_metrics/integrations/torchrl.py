@@ -34,7 +34,8 @@ class TrackBatches:
     or `is_init` shows that we missed its start.
 
     Args:
-        env: The environment, to be checked once: a batch has no trace of reward transforms.
+        env: The environment, to be checked once. A batch has no trace of reward transforms, and
+            none of a `GymEnv` with `num_envs` whose observations are transformed.
         group: The group of agents whose rewards count, if there are several. Its return keys end
             in the `agent_ids`, which are `"0"`, `"1"` and so on by default.
         continues: Whether a batch without `traj_ids` goes on from the one before, as single steps

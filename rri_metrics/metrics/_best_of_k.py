@@ -14,12 +14,7 @@ from rri_metrics._options import whole_number
 from rri_metrics._state import Block, MergeableMetric, Moments, RowLabels, Rows, at, synced
 from rri_metrics._typing import DataFrame
 from rri_metrics.functional._best_of_k import judge_groups
-from rri_metrics.metrics._group_column import (
-    GroupLabels,
-    coded_by_arrival,
-    group_column,
-    per_sample,
-)
+from rri_metrics.metrics._group_column import GroupLabels, coded_quickly, group_column, per_sample
 from rri_metrics.metrics._table_rows import coded_labels
 
 
@@ -112,7 +107,7 @@ class BestOfK(MergeableMetric[Rows]):
         return pd.DataFrame({"scene": labels, "rollouts": sizes.numpy(), **scores}).infer_objects()
 
     def _moments(self) -> Moments:
-        _, _, judged = self._judged(coded_by_arrival)
+        _, _, judged = self._judged(coded_quickly)
         return at(self._home, Moments.of(judged, torch.stack(list(judged.values()))))
 
     def _judged(

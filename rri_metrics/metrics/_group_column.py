@@ -45,10 +45,13 @@ def group_column(groups: object, name: str, shape: Sequence[int]) -> Array:
     raise ValueError(f"Expected `groups` to be strings or integers, got {got}.")
 
 
-def coded_by_arrival(pieces: Sequence[RowLabels]) -> tuple[np.ndarray, np.ndarray]:
-    """The distinct labels, and each row's index among them. Unsorted, which halves the time."""
-    if all(isinstance(piece, Tensor) for piece in pieces):
-        return coded_labels(pieces)
+def coded_quickly(pieces: Sequence[RowLabels]) -> tuple[np.ndarray, np.ndarray]:
+    """`coded_labels` without its sorting: the labels are in any order, and some may have no row."""
+    tensors = [x for x in pieces if isinstance(x, Tensor) and x.dtype is torch.int64]
+    if len(tensors) == len(pieces):
+        numbers = torch.cat(tensors).cpu().numpy() if tensors else np.zeros(0, np.int64)
+        are_indices = len(numbers) and numbers.min() >= 0 and numbers.max() < len(numbers)
+        return (np.arange(numbers.max() + 1), numbers) if are_indices else coded_labels(pieces)
     code: defaultdict[object, int] = defaultdict(count().__next__)
     columns = (piece.tolist() if isinstance(piece, Tensor) else piece for piece in pieces)
     chunks = (own[at : at + _CHUNK] for own in columns for at in range(0, len(own), _CHUNK))

@@ -120,3 +120,12 @@ def test_frames_go_into_compare_policies():
 def test_bad_arguments(call, message):
     with raises(ValueError, message):
         call()
+
+
+@pytest.mark.parametrize("labels", [[0, 3], [-1, 1], [5, 2**62], ["a", 7]])
+def test_any_labels_give_the_same_groups(labels):
+    metric, groups = BestOfK(k=2), [labels[0]] * 4096 + [labels[1]] * 4097
+    metric.update(torch.arange(8193) == 0, groups if "a" in labels else torch.tensor(groups))
+    result = metric.compute()
+    assert (result["groups"], result["best_of_2"]) == (2, 1 / 4096)
+    assert set(metric.to_frame()["scene"]) == set(labels)
