@@ -109,6 +109,8 @@ def _name_pattern(names: set[str], words: Iterator[str], numbers: Iterator[str])
         return _EVENTS
     if len(names) == 1:
         return glob.escape(min(names))
+    if all(re.fullmatch(r"[^-]+-v\d+", name) for name in names):  # As Gymnasium names them.
+        return f"{{{next(words)}}}"
     start, end = _shared_ends(names)
     end = re.sub(r"^-v\d+", "", end)  # The version of an environment is part of its name.
     middles = [name[len(start) : len(name) - len(end)] for name in names]

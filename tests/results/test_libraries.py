@@ -44,6 +44,10 @@ def write_run(library, write, policy, seed, values):
     elif library == "Stable-Baselines3, monitors":
         episodes = "".join(f"{value},100,{step}\n" for step, value in points)
         write(f"{folder}/0.monitor.csv", f'#{{"t_start": 1, "env_id": "Ant"}}\nr,l,t\n{episodes}')
+    elif library == "Stable-Baselines3, its CSV logger":
+        text = "".join(f"{value},{step},{step // 100}\n" for step, value in points)
+        header = "rollout/ep_rew_mean,time/total_timesteps,time/iterations\n"
+        write(f"{folder}/progress.csv", header + text)
     elif library == "Stable-Baselines3, evaluations":
         results = np.add.outer(values, [-1, 1])
         path = write(f"{folder}/evaluations.npz", "")

@@ -147,6 +147,8 @@ def test_files_to_skip(write):
         ("ppo/seed_0/a.csv ppo/seed_1/a.csv sac/seed_0/a.csv", "{policy}/seed_{seed}/a.csv"),
         ("PPO_1/a.csv PPO_2/a.csv SAC_1/a.csv", "{policy}_{seed:d}/a.csv"),
         ("ppo/ant.csv ppo/cheetah.csv sac/ant.csv", "{policy}/{task}.csv"),
+        ("a/X-v1/r.csv a/Y-v1/r.csv b/X-v1/r.csv b/Y-v1/r.csv", "{policy}/{task}/r.csv"),
+        ("a/X-v0/r.csv a/X-v1/r.csv b/X-v0/r.csv b/X-v1/r.csv", "{policy}/{task}/r.csv"),
         ("a-X-v1/r.csv a-Y-v1/r.csv b-X-v1/r.csv b-Y-v1/r.csv", "{policy:w}-{task}/r.csv"),
         ("a/version_0/m.csv a/version_1/m.csv b/version_0/m.csv", "{policy}/version_{part}/m.csv"),
         ("a/0.monitor.csv a/1.monitor.csv b/0.monitor.csv", "{policy}/*.monitor.csv"),

@@ -131,7 +131,8 @@ def _refuse(series: StoredSeries, duplicates: Sequence[SeriesPoints]) -> None:
     if rl_step < series.cursor.rl_step:
         raise Refused(
             f"Expected the RL step of {key} never to decrease, got {rl_step} after "
-            f"{series.cursor.rl_step}. To resume from an older checkpoint, call `rewind` first."
+            f"{series.cursor.rl_step}. To resume from an older checkpoint, call `rewind` first. "
+            "To start over, give the run another path."
         )
     unit = "episode" if key.scale == EPISODE else "step"
     place = "at or behind the last one" if series.rules.ordered else "already stored"
