@@ -29,6 +29,7 @@ class Several:
         return cls(tuple(repr(str(label)) for label in labels))
 
 
+# How an option is written in a message: `as_argument` or `as_flag`.
 Spelling = Callable[[Option], str]
 
 
@@ -67,6 +68,7 @@ class Note:
         object.__setattr__(self, "parts", parts)
 
     def worded(self, spell: Spelling) -> str:
+        """The text, with its options as `spell` writes them and long lists cut short."""
         words = []
         for part in self.parts:
             if isinstance(part, Option):

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable
 
+# For each role, the name that its column usually has, and then the others that it may have.
 USUAL_NAMES = {"policy": "policy", "task": "task", "scene": "scene", "run": "seed", "step": "step"}
 _OTHER_NAMES = {
     "policy": {"algo", "algorithm", "method"},
@@ -37,6 +38,7 @@ def candidates(role: str, columns: Iterable[object]) -> list[str]:
     names = {name: name.strip().lower() for name in columns if isinstance(name, str)}
     if usual in names:
         return [usual]
+    # From the best kind of match to the worst. The first that finds a column decides.
     choices = [[name for name, plain in names.items() if plain == usual]]
     if role == "step":
         endings = {usual, *_OTHER_NAMES[role]}
@@ -64,5 +66,6 @@ def name_words(name: str) -> list[str]:
     >>> name_words("eval/AverageEpRet_L2")
     ['eval', 'average', 'ep', 'ret', 'l2']
     """
+    # Split "epRet" and "MSELoss" before a capital, but keep a plural such as "MSEs" whole.
     spaced = re.sub(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})", " ", name)
     return re.findall(r"[^\W_]+", spaced.lower())

@@ -17,7 +17,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     arguments = sys.argv[1:] if argv is None else argv
     options = vars(build_parser().parse_args(arguments))
     command = options.pop("command")
-    if command == "report":  # It says how it was made.
+    if command == "report":  # The page shows the command line that made it.
         options["command"] = shlex.join(["rri-metrics", *arguments])
     if isinstance(sys.stdout, io.TextIOWrapper):
         # Labels must survive a redirection to a file, whatever the locale.
@@ -39,5 +39,5 @@ def main(argv: Sequence[str] | None = None) -> int:
     except MemoryError:
         return fail("out of memory. Save only the columns and rows that you need.")
     except KeyboardInterrupt:
-        return 130
+        return 130  # What a shell gives for Ctrl-C.
     return 0

@@ -10,6 +10,7 @@ from rri_metrics.cli._stderr import note
 from rri_metrics.compare import plot_aggregate_scores
 from rri_metrics.compare._aggregate import aggregates, benchmark
 
+# Past this many runs times resamples, the user is told to expect a wait.
 _SLOW_DRAWS = 5 * 10**8
 
 

@@ -12,6 +12,7 @@ from rri_metrics.compare._curves import bands, panels
 def run(flags: dict[str, Any]) -> Answer:
     given = load(flags, needs_steps=True)
     study, options, (score,) = given.study, given.options, given.study.scores
+    # One curve over tasks without a common scale would follow the largest of them.
     own_scales = (
         len(study.labels["task"]) > 1 and not score.common_scale and study.roles.unit != "task"
     )

@@ -13,10 +13,12 @@ _PLOTS = (".png", ".pdf", ".svg", ".jpg")
 
 
 def dispatch(command: str, options: dict[str, Any]) -> None:
+    """Each command has a module of its name, which is imported only when it is run."""
     format, plot = options.pop("format", "text"), options.pop("plot", None)
     if plot is not None:
         _prepare_plot(plot)
-    if (answer := import_module(f"rri_metrics.cli._{command}").run(options)) is None:
+    answer = import_module(f"rri_metrics.cli._{command}").run(options)
+    if answer is None:  # A report prints its own path.
         return
     for own in dict.fromkeys(answer.notes):
         note(own)

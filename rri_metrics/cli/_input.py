@@ -15,7 +15,9 @@ from rri_metrics.compare._study.roles import UNIT_WORDS
 from rri_metrics.compare._study.study import Study, resolve
 
 
-class Input(NamedTuple):
+class LoadedStudy(NamedTuple):
+    """A command's study, and what it was made from."""
+
     study: Study
     options: dict[str, Any]  # The arguments of the command's function.
     files: list[str]
@@ -23,15 +25,17 @@ class Input(NamedTuple):
 
     @property
     def resampling(self) -> Resampling:
-        return resampling(
-            self.study, *(self.options[x] for x in ("bootstrap", "resamples", "seed"))
-        )
+        options = self.options
+        return resampling(self.study, options["bootstrap"], options["resamples"], options["seed"])
 
 
 def load(
     flags: Mapping[str, Any], *, needs_steps: bool = False, skip: Collection[str] = ()
-) -> Input:
-    """A pattern passes over the files whose real paths are in `skip`."""
+) -> LoadedStudy:
+    """Read the files that `flags` name, print the notes on them, and resolve their study.
+
+    A pattern passes over the files whose real paths are in `skip`.
+    """
     scores = distinct_names("--score", flags["scores"]) if "scores" in flags else [flags["score"]]
     options = as_options(flags, scores)
     paths = options.pop("files")
@@ -56,10 +60,11 @@ def load(
     study = resolve(
         table, scores, given, by=options.get("by"), needs_steps=needs_steps, decimal=decimal
     )
+    # JSON output also names the columns that were found without a flag.
     found = {
-        role: _shown(getattr(study.roles, role)) for role in ("policy", "task", "scene", "run")
+        role: _as_option(getattr(study.roles, role)) for role in ("policy", "task", "scene", "run")
     }
-    return Input(study, found | options, files, notes)
+    return LoadedStudy(study, found | options, files, notes)
 
 
 def _labels(options: Mapping[str, Any], scores: Collection[str]) -> tuple[list[str], list[str]]:
@@ -74,5 +79,8 @@ def _labels(options: Mapping[str, Any], scores: Collection[str]) -> tuple[list[s
     return needed, [name for columns in named for name in columns[1:]]
 
 
-def _shown(columns: tuple[str, ...]) -> str | list[str] | None:
-    return list(columns) if len(columns) > 1 else next(iter(columns), None)
+def _as_option(columns: tuple[str, ...]) -> str | list[str] | None:
+    """The columns of a role, as its option would be given."""
+    if len(columns) > 1:
+        return list(columns)
+    return columns[0] if columns else None

@@ -109,7 +109,7 @@ def as_options(flags: Mapping[str, Any], scores: Sequence[str]) -> dict[str, Any
     """The parsed flags as the functions take them."""
     options = dict(flags)
     for name in "lower_is_better", "higher_is_better":
-        if options.get(name) == []:
+        if options.get(name) == []:  # The flag without a name means all scores.
             options[name] = True
     for role in _OF_SEVERAL_COLUMNS:
         if len(options.get(role) or ()) == 1:
@@ -117,6 +117,7 @@ def as_options(flags: Mapping[str, Any], scores: Sequence[str]) -> dict[str, Any
     match options.get("steps"):
         case [points] if points.is_integer():  # One whole number is a number of points.
             options["steps"] = int(points)
+    # These take SCORE=VALUE, and `--failed` also one value for all scores.
     kinds: dict[str, Callable[[str], object]] = {
         "scale": float,
         "titles": str,
@@ -134,10 +135,12 @@ def as_options(flags: Mapping[str, Any], scores: Sequence[str]) -> dict[str, Any
 def _pair(
     flag: str, text: str, kind: Callable[[str], object], scores: Sequence[str]
 ) -> tuple[str, object]:
-    # Both the score and a title may hold a `=`.
-    named = [score for score in scores if text.startswith(f"{score}=")]
-    with suppress(ValueError):
-        return (score := max(named, key=len)), kind(text[len(score) + 1 :])
+    """The score and the value of one SCORE=VALUE."""
+    # Both the score and a title may hold a `=`, so the longest score that fits is meant.
+    if named := [score for score in scores if text.startswith(f"{score}=")]:
+        score = max(named, key=len)
+        with suppress(ValueError):
+            return score, kind(text.removeprefix(f"{score}="))
     value = "TEXT" if kind is str else "NUMBER"
     raise ValueError(f"Expected --{flag} SCORE={value} for one of {some(scores)}, got {text!r}.")
 

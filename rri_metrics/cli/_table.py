@@ -9,8 +9,8 @@ from rri_metrics.compare._verdicts import standings
 
 
 def run(flags: dict[str, Any]) -> Answer:
-    study, options, *_ = load(flags)
-    results = list(standings(study))
-    frame, tables, notes = tabulate(study, results)
-    options = {"unit": results[0].scores.unit_name, **options}
+    given = load(flags)
+    results = list(standings(given.study))
+    frame, tables, notes = tabulate(given.study, results)
+    options = {"unit": results[0].scores.unit_name, **given.options}
     return Answer(options, tables, {"table": frame}, frame, notes=notes)

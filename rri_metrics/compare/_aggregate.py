@@ -18,7 +18,7 @@ from rri_metrics.compare._stats import statistics
 from rri_metrics.compare._stats.bootstrap import Bootstrapped, Resampling, bootstrap
 from rri_metrics.compare._study.compared import Compared, compared
 from rri_metrics.compare._study.options import StudyOptions, ascending
-from rri_metrics.compare._study.scores import Score
+from rri_metrics.compare._study.scores import StudyScore
 from rri_metrics.compare._study.study import Study, resolve
 
 
@@ -85,10 +85,8 @@ def probability_of_improvement(
         The columns `policy`, `baseline`, `value`, `low` and `high`.
     """
     study = resolve(table, [score], options)
-    how, rival = (
-        resampling(study, bootstrap, resamples, seed),
-        study.find_policy("baseline", baseline),
-    )
+    how = resampling(study, bootstrap, resamples, seed)
+    rival = study.find_policy("baseline", baseline)
     if len(study.policies) == 1:
         raise ValueError(f"Expected a policy besides the baseline {baseline!r}, got none.")
     pairs = [(policy, rival) for policy in study.policies if policy != rival]
@@ -123,7 +121,7 @@ def performance_profile(
     return finding.frame
 
 
-def benchmark(study: Study, score: Score) -> Compared:
+def benchmark(study: Study, score: StudyScore) -> Compared:
     """The final scores on the tasks, or scenes, that all policies have. Runs are never paired."""
     return compared(replace(study, paired=None), score)
 
@@ -131,14 +129,15 @@ def benchmark(study: Study, score: Score) -> Compared:
 def aggregates(
     scores: Compared, how: Resampling, names: Sequence[str] = tuple(statistics.AGGREGATES)
 ) -> Finding:
-    """`names` are those of the statistics."""
+    """What `aggregate_scores` gives, for the statistics called `names`."""
     _resampled.check_shared(scores, how)
     study, score = scores.study, scores.score
     names = [name for name in names if name != "optimality_gap" or score.has_gap]
     prepare = partial(statistics.aggregates, names=names)
     limits = np.transpose([bounds_of(name, score) for name in names])
     found = {
-        x: clipped(bootstrap(prepare, [own], how), *limits) for x, own in scores.samples.items()
+        policy: clipped(bootstrap(prepare, [own], how), *limits)
+        for policy, own in scores.samples.items()
     }
     rows = [
         row
@@ -172,7 +171,11 @@ def improvements(scores: Compared, pairs: Sequence[tuple[int, int]], how: Resamp
             Option("higher_is_better"),
             ".",
         )
-    merits = {x: replace(own, values=score.sign * own.values) for x, own in scores.samples.items()}
+    # With the sign, higher is better.
+    merits = {
+        policy: replace(own, values=score.sign * own.values)
+        for policy, own in scores.samples.items()
+    }
     rows = []
     found: dict[int, Bootstrapped] = {}
     certain = []
@@ -180,13 +183,14 @@ def improvements(scores: Compared, pairs: Sequence[tuple[int, int]], how: Resamp
         chance = None
         if all(policy in merits for policy in pair):
             chance = clipped(
-                bootstrap(statistics.improvement, [merits[x] for x in pair], how), 0, 1
+                bootstrap(statistics.improvement, [merits[policy] for policy in pair], how), 0, 1
             )
             found |= dict.fromkeys(pair, chance)
             # A few runs that all win do not make the chance certain.
-            if how.kind == "auto" and chance.estimates[0, 1] == chance.estimates[0, 2]:
+            _, low, high = chance.estimates[0]
+            if how.kind == "auto" and low == high:
                 chance.estimates[0, 1:] = np.nan
-                certain.append(" against ".join(repr(str(study.policies[x])) for x in pair))
+                certain.append(" against ".join(map(study.quoted, pair)))
         rows += _resampled.rows_of([study.policies[pair[0]]], [study.policies[pair[1]]], chance)
     frame = _resampled.framed(rows, ["baseline"], study, score)
     title = f"The chance of a better {score.title} than the baseline's, {_heading(scores)}"
@@ -199,13 +203,17 @@ def improvements(scores: Compared, pairs: Sequence[tuple[int, int]], how: Resamp
 
 
 def profiles(scores: Compared, how: Resampling, thresholds: ArrayLike | None = None) -> Finding:
+    """What `performance_profile` gives."""
     _resampled.check_shared(scores, how)
     if thresholds is None:
         every = np.concatenate([sample.values for sample in scores.samples.values()])
         thresholds = np.linspace(every.min(), every.max(), 101)
     levels = ascending("thresholds", thresholds)
     prepare = partial(statistics.profile, thresholds=levels)
-    found = {x: clipped(bootstrap(prepare, [own], how), 0, 1) for x, own in scores.samples.items()}
+    found = {
+        policy: clipped(bootstrap(prepare, [own], how), 0, 1)
+        for policy, own in scores.samples.items()
+    }
     rows = [
         row
         for policy, name in scores.study.policies.items()
@@ -224,9 +232,12 @@ def _heading(scores: Compared) -> str:
 
 def _notes(scores: Compared, how: Resampling, found: dict[int, Bootstrapped]) -> list[Note]:
     study = scores.study
+    # These intervals are over runs, also where the study's unit is the scene.
     named = {
-        repr(str(study.policies[policy])): (replace(scores.samples[policy], over_groups=False), own)
+        study.quoted(policy): (replace(scores.samples[policy], over_groups=False), own)
         for policy, own in found.items()
     }
     notes = [*study.notes, *scores.notes, *_resampled.bootstrap_notes(study, how, named)]
-    return [*notes, mostly_seeds(study)] if any(own.seeded for own in found.values()) else notes
+    if any(own.seeded for own in found.values()):
+        notes.append(mostly_seeds(study))
+    return notes

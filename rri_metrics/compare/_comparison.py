@@ -106,16 +106,14 @@ class Comparison:
         scores, study = self._scores, self._scores.study
         if self._baseline is None:
             raise ValueError("Expected a baseline: pass `baseline` to `compare_policies`.")
-        three = (
-            study.find_policy("policy", policy),
-            self._baseline,
-            study.find_policy("oracle", oracle),
-        )
-        if three[2] == self._baseline:
+        policy_code = study.find_policy("policy", policy)
+        oracle_code = study.find_policy("oracle", oracle)
+        if oracle_code == self._baseline:
             raise expected("oracle", "another policy than the baseline", oracle)
-        if lacking := [study.policies[code] for code in three if code not in scores.samples]:
-            raise ValueError(f"Expected a result for {str(lacking[0])!r}, got none.")
-        own, baseline, best = (scores.samples[code] for code in three)
+        codes = policy_code, self._baseline, oracle_code
+        if lacking := [code for code in codes if code not in scores.samples]:
+            raise ValueError(f"Expected a result for {study.quoted(lacking[0])}, got none.")
+        own, baseline, best = (scores.samples[code] for code in codes)
         if not scores.paired or len(own.strata) > 1:
             raise Refusal(
                 "Fieller's interval needs units that all policies share: scenes, tasks with ",
@@ -128,10 +126,10 @@ class Comparison:
         if len(own.units) < 2:
             notes.append(too_few_units(study, ["the recovered fraction"]))
         elif math.isinf(share.low):
-            gap = f"The gap from {str(study.policies[self._baseline])!r} to {str(oracle)!r}"
+            gap = f"The gap from {study.quoted(self._baseline)} to {str(oracle)!r}"
             notes.append(Note(f"{gap} is too uncertain for a bounded interval: it could be zero."))
         warn(notes)
-        return RecoveredFraction(*share[:3], len(own.units), tuple(map(str, notes)))
+        return RecoveredFraction(*share.with_ends, len(own.units), tuple(map(str, notes)))
 
     def to_markdown(self) -> str:
         """The summary, and the differences if there are any, as Markdown tables."""
@@ -156,20 +154,20 @@ class Comparison:
 
 
 def summary(scores: Compared) -> Finding:
+    """Each policy's mean. One without a result has a row of NaN."""
     scores.check_poolable()
     study, score = scores.study, scores.score
     means = {policy: estimate(sample, scores.method) for policy, sample in scores.samples.items()}
-    units = {policy: len(sample.units) for policy, sample in scores.samples.items()}
-    rows = {policy: int(runs.rows.sum()) for policy, runs in scores.by_policy.items()}
-    frame = pd.DataFrame(
-        [
-            (name, *means.get(policy, Estimate())[:3], units.get(policy, 0), rows.get(policy, 0))
-            for policy, name in study.policies.items()
-        ],
-        columns=["policy", "mean", "low", "high", "units", "rows"],
-    )
+    rows = []
+    for policy, name in study.policies.items():
+        if policy in means:
+            units, behind = len(scores.samples[policy].units), scores.by_policy[policy].rows.sum()
+            rows.append((name, *means[policy].with_ends, units, int(behind)))
+        else:
+            rows.append((name, *Estimate().with_ends, 0, 0))
+    frame = pd.DataFrame(rows, columns=["policy", "mean", "low", "high", "units", "rows"])
     title = f"{score.title} by policy{score.better}, {scores.heading}"
-    named = {repr(str(study.policies[policy])): mean for policy, mean in means.items()}
+    named = {study.quoted(policy): mean for policy, mean in means.items()}
     notes = [*study.notes, *scores.notes, *interval_notes(study, named)]
     return Finding(frame, [tables.table(title, frame, f"{study.level} interval")], notes)
 
@@ -195,21 +193,22 @@ def differences(scores: Compared, baseline: int | None) -> Finding:
         if rival is not None and (own := scores.samples.get(policy)) is not None:
             gap = contrast(own, rival, scores.method, paired=scores.paired)
             units = len(own.units) if scores.paired else len(own.units) + len(rival.units)
-            signs = np.sign(sign * paired_gaps(own, rival).units) if record else signs
+            if record:
+                signs = np.sign(sign * paired_gaps(own, rival).units)
         counts = [int((signs == outcome).sum()) for outcome in (1, 0, -1)] if record else []
-        rows.append((name, *gap[:4], math.nan, *counts, units))
+        rows.append((name, *gap.with_ends, gap.p_value, math.nan, *counts, units))
         named[f"{str(name)!r} - {rival_name!r}"] = gap
     frame = pd.DataFrame(rows, columns=columns)
     frame["p_adjusted"] = holm(frame["p_value"].to_numpy())
-    how = f"paired by {scores.unit_name}" if scores.paired else "unpaired"
-    table = tables.table(f"Difference from {rival_name}, {how}", frame, f"{study.level} interval")
+    title = f"Difference from {rival_name}, {scores.pairing}"
+    table = tables.table(title, frame, f"{study.level} interval")
     return Finding(frame, [table], [*study.notes, *scores.notes, *interval_notes(study, named)])
 
 
 def plot_comparison(
     scores: Compared, frame: pd.DataFrame, baseline: int | None, ax: Any = None
 ) -> tuple[Any, Any]:
-    """`frame` is that of `differences` if there is a `baseline`, and else that of `summary`."""
+    """Draw `frame`: that of `differences` if there is a `baseline`, else that of `summary`."""
     with needs_extra("report"):  # Matplotlib is slow to import, and a table needs none of it.
         from rri_metrics.compare._show.draw import draw_units
 

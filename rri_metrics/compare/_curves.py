@@ -20,13 +20,14 @@ from rri_metrics.compare._stats.bootstrap import (
 )
 from rri_metrics.compare._stats.sample import Sample
 from rri_metrics.compare._stats.statistics import AGGREGATES
-from rri_metrics.compare._study.grid import Curves, curves
+from rri_metrics.compare._study.columns import whole_if_possible
+from rri_metrics.compare._study.grid import RunCurves, curves
 from rri_metrics.compare._study.options import StudyOptions, flag, one_of
-from rri_metrics.compare._study.scores import Score
+from rri_metrics.compare._study.scores import StudyScore
 from rri_metrics.compare._study.study import Study, resolve
 
 # The curves of one task, or with None those over all tasks.
-Panels = dict[Hashable | None, Curves]
+Panels = dict[Hashable | None, RunCurves]
 
 
 def learning_curves(
@@ -68,8 +69,9 @@ def learning_curves(
     return finding.frame
 
 
-def panels(study: Study, score: Score, steps: object, *, by_task: bool) -> Panels:
-    """Each run's curve."""
+def panels(study: Study, score: StudyScore, steps: object, *, by_task: bool) -> Panels:
+    """Each run's curve, in one panel or with `by_task` in one for each task."""
+    # A band resamples the runs of one policy, so they need not match those of another.
     study = replace(study, paired=study.paired if study.roles.scene else None)
     if not flag("by_task", by_task):
         return {None: curves(study, score, steps)}
@@ -77,7 +79,7 @@ def panels(study: Study, score: Score, steps: object, *, by_task: bool) -> Panel
         raise Refusal(
             "Expected ", Option("task"), " to name a column for ", Option("by_task", True), "."
         )
-    if study.roles.unit == "task":
+    if study.roles.unit == "task":  # One task cannot be its own unit.
         study = replace(study, roles=replace(study.roles, unit=None))
     return {
         study.labels["task"][task]: curves(part, score, steps)
@@ -94,27 +96,30 @@ def bands(found: Panels, statistic: str, how: Resampling) -> Finding:
     if statistic == "optimality_gap" and not score.has_gap:
         raise ValueError("The optimality gap needs an unscaled score that is better when higher.")
     rows: dict[int, list[tuple[object, ...]]] = {policy: [] for policy in study.policies}
-    shown, results, notes, blank = [], {}, list(study.notes), []
+    shown, notes = [], list(study.notes)  # A table for each panel.
+    results, blank = {}, []  # By name: the curves that have a point, and those that have none.
     for task, panel in found.items():
         _resampled.check_shared(panel.compared, how)
         notes += [*panel.compared.notes, *panel.notes]
-        own_rows = []
+        panel_rows = []
         for policy, grid, sample in _complete(panel):
             names = [study.policies[policy]] if task is None else [study.policies[policy], task]
             name = " on ".join(repr(str(label)) for label in names)
             if not len(grid):
                 blank.append(name)
                 continue
+            # The shared bootstrap draws whole models, also where the scene is the unit.
             sample = replace(sample, over_groups=sample.over_groups and how.kind != "shared")
             band = _resampled.clipped(
                 _band(sample, statistic, how), *_resampled.bounds_of(statistic, score)
             )
             results[name] = sample, band
-            rows[policy] += (new := _resampled.rows_of(names, grid.tolist(), band))
-            own_rows += new
-        if own_rows:
+            curve_rows = _resampled.rows_of(names, grid.tolist(), band)
+            rows[policy] += curve_rows
+            panel_rows += curve_rows
+        if panel_rows:
             title = f"{statistic} of {score.title} by policy and step, {_heading(panel)}"
-            frame = _frame(own_rows, task is not None, study, score)
+            frame = _frame(panel_rows, task is not None, study, score)
             shown.append(tables.table(title, frame, f"{study.level} interval"))
 
     if blank:
@@ -129,7 +134,7 @@ def bands(found: Panels, statistic: str, how: Resampling) -> Finding:
     return Finding(frame, shown, list(dict.fromkeys(notes)))
 
 
-def _complete(panel: Curves) -> Iterator[tuple[int, np.ndarray, Sample]]:
+def _complete(panel: RunCurves) -> Iterator[tuple[int, np.ndarray, Sample]]:
     """Each policy, with the points that all its runs have, and their values there."""
     for policy, sample in panel.compared.samples.items():
         known = ~np.isnan(sample.values).any(axis=0)
@@ -142,16 +147,15 @@ def _band(sample: Sample, statistic: str, how: Resampling) -> Bootstrapped:
     return bootstrap(AGGREGATES[statistic], [sample], how)
 
 
-def _heading(panel: Curves) -> str:
+def _heading(panel: RunCurves) -> str:
     scores = panel.compared
     heading = f"one unit per {scores.unit_name}: {scores.extent}"
     return f"{heading}, normalised" if scores.score.normalized else heading
 
 
 def _frame(
-    rows: list[tuple[object, ...]], by_task: bool, study: Study, score: Score
+    rows: list[tuple[object, ...]], by_task: bool, study: Study, score: StudyScore
 ) -> pd.DataFrame:
     frame = _resampled.framed(rows, ["task", "step"] if by_task else ["step"], study, score)
-    if (frame["step"] % 1 == 0).all() and (frame["step"].abs() < 2**53).all():
-        frame["step"] = frame["step"].astype(np.int64)
+    frame["step"] = whole_if_possible(frame["step"])
     return frame

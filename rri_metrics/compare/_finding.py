@@ -7,14 +7,16 @@ from typing import NamedTuple
 import pandas as pd
 
 from rri_metrics._notes import Note, Option, Several
-from rri_metrics.compare._show.tables import Table
+from rri_metrics.compare._show.tables import ShownTable
 from rri_metrics.compare._stats.means import Estimate
 from rri_metrics.compare._study.study import Study
 
 
 class Finding(NamedTuple):
+    """The result of an analysis, for a function, a command or a report to hand on."""
+
     frame: pd.DataFrame  # With all digits.
-    tables: Sequence[Table]  # Rounded for reading.
+    tables: Sequence[ShownTable]  # Rounded for reading.
     notes: Sequence[Note]
 
 
@@ -57,7 +59,10 @@ def mostly_seeds(study: Study) -> Note:
 
 
 def merged(notes: Mapping[str, Sequence[Note]]) -> list[Note]:
-    """The notes of several results, each once. One that is not about all of them says which."""
+    """The notes of several results, each once. The keys of `notes` are the results' names.
+
+    A note that is not about all of them says which it is about.
+    """
     places: dict[Note, list[str]] = {}
     for name, own in notes.items():
         for note in dict.fromkeys(own):

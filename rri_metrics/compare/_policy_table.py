@@ -76,6 +76,7 @@ class PolicyTable:
 
 
 def tabulate(study: Study, results: Sequence[Standing]) -> Finding:
+    """One table of all results that have a single task, and one of its own for each other."""
     single = [result for result in results if not result.by_task]
     shown = [_policies_by_scores(study, single)] if single else []
     shown += [_tasks_by_policies(study, result) for result in results if result.by_task]
@@ -84,6 +85,7 @@ def tabulate(study: Study, results: Sequence[Standing]) -> Finding:
 
 
 def _frame(study: Study, results: Sequence[Standing]) -> pd.DataFrame:
+    """`PolicyTable.frame`."""
     has_tasks = any(result.by_task for result in results)
     labels = ["policy", "score", *(["task"] if has_tasks else []), *study.roles.by]
     if len({*labels, *_CELL}) < len(labels) + len(_CELL):
@@ -95,16 +97,19 @@ def _frame(study: Study, results: Sequence[Standing]) -> pd.DataFrame:
                 row = {"policy": name, "score": result.scores.score.name, "task": task}
                 row |= dict.fromkeys(study.roles.by, result.group)
                 marks = verdict.mark(policy) == "best", verdict.mark(policy) == "tied"
-                rows.append((*(row[label] for label in labels), *verdict.mean(policy)[:3], *marks))
+                rows.append(
+                    (*(row[label] for label in labels), *verdict.mean(policy).with_ends, *marks)
+                )
     # As objects first, or pandas would turn the task 3 beside no task into 3.0.
     frame = pd.DataFrame(rows, columns=[*labels, *_CELL], dtype=object)
     typed = frame.infer_objects()
     return typed.assign(task=frame["task"]) if has_tasks else typed
 
 
-def _policies_by_scores(study: Study, results: Sequence[Standing]) -> tables.Table:
+def _policies_by_scores(study: Study, results: Sequence[Standing]) -> tables.ShownTable:
+    """A row for each policy, and a column for each result."""
     policies = study.policies
-    columns = [tables.Column(["policy", *map(tables.printable, policies.values())], False)]
+    columns = [tables.label_column("policy", policies.values())]
     for result in results:
         ((_, verdict),), score = result.verdicts, result.scores.score
         column = tables.estimates(score.title, _estimates(verdict), score.arrow)
@@ -114,7 +119,7 @@ def _policies_by_scores(study: Study, results: Sequence[Standing]) -> tables.Tab
     headings: dict[str, list[str]] = {}
     for result in results:
         headings.setdefault(result.scores.heading, []).append(result.name)
-    title, sentences = _shown(study, results).capitalize(), _legend(study, results)
+    title, sentences = _contents(study, results).capitalize(), _legend(study, results)
     if len(headings) == 1:
         title += f", {results[0].scores.heading}"
     else:
@@ -123,26 +128,26 @@ def _policies_by_scores(study: Study, results: Sequence[Standing]) -> tables.Tab
     if rule:
         sentences.append("Below the rule: for reference only.")
     footnote = tables.printable(" ".join(sentences))
-    return tables.Table(tables.printable(title), columns, rule, footnote)
+    return tables.ShownTable(tables.printable(title), columns, rule, footnote)
 
 
-def _tasks_by_policies(study: Study, result: Standing) -> tables.Table:
+def _tasks_by_policies(study: Study, result: Standing) -> tables.ShownTable:
+    """A row for each task, maybe an overall one, and a column for each policy."""
     scores, verdicts = result.scores, [verdict for _, verdict in result.verdicts]
     names = ["overall" if task is None else task for task, _ in result.verdicts]
-    columns = [
-        tables.Column(list(map(tables.printable, [study.roles.name("task"), *names])), False)
-    ]
+    columns = [tables.label_column(study.roles.name("task"), names)]
     if scores.budgets is not None and len(set(scores.budgets[scores.tasks])) > 1:
         steps = [f"{x:.12g}" if np.isfinite(x) else "n/a" for x in scores.budgets[scores.tasks]]
-        columns.append(tables.Column(["step", *steps, ""][: len(names) + 1], True))
+        if result.overall is not None:
+            steps.append("")  # The overall row has no step of its own.
+        columns.append(tables.ShownColumn(["step", *steps], numeric=True))
     # Tasks need not share a scale, so each row is rounded on its own.
     rows = [tables.estimates("", _estimates(verdict), "") for verdict in verdicts]
     for place, (policy, name) in enumerate(study.policies.items()):
         cells = [tables.printable(name), *(row.cells[1 + place] for row in rows)]
         intervals = [row.intervals[place] for row in rows]
-        columns.append(
-            tables.Column(cells, True, intervals, [own.mark(policy) for own in verdicts])
-        )
+        marks = [verdict.mark(policy) for verdict in verdicts]
+        columns.append(tables.ShownColumn(cells, numeric=True, intervals=intervals, marks=marks))
 
     sentences = _legend(study, [result])
     if wins := task_wins(result):
@@ -155,10 +160,10 @@ def _tasks_by_policies(study: Study, result: Standing) -> tables.Table:
     if result.overall is None:
         sentences.append("No overall row, since the tasks have no common scale.")
     title = f"{result.name} {scores.score.arrow}".strip()
-    title += f": {_shown(study, [result])}, {scores.heading}"
+    title += f": {_contents(study, [result])}, {scores.heading}"
     rule = 0 if result.overall is None else len(result.by_task)
     footnote = tables.printable(" ".join(sentences))
-    return tables.Table(tables.printable(title), columns, rule, footnote)
+    return tables.ShownTable(tables.printable(title), columns, rule, footnote)
 
 
 def task_wins(result: Standing) -> Counter[int]:
@@ -167,24 +172,27 @@ def task_wins(result: Standing) -> Counter[int]:
     return Counter(policy for ranking in rankings if ranking for policy in sorted(ranking.best))
 
 
-def _shown(study: Study, results: Sequence[Standing]) -> str:
+def _contents(study: Study, results: Sequence[Standing]) -> str:
+    """What the cells hold, for a title."""
     verdicts = (verdict for result in results for _, verdict in result.verdicts)
     lows = [mean.low for verdict in verdicts for mean in verdict.means.values()]
     return "mean" if np.isnan(lows).all() else f"mean and {study.level} interval"
 
 
 def _estimates(verdict: Verdict) -> np.ndarray:
-    return np.array([verdict.mean(policy)[:3] for policy in verdict.scores.study.policies])
+    return np.array([verdict.mean(policy).with_ends for policy in verdict.scores.study.policies])
 
 
 def _legend(study: Study, results: Sequence[Standing]) -> list[str]:
+    """The sentences that explain the marks. Each format fills in "<best>" and "<tied>"."""
     sentences = []
     if ranked := [own for result in results for _, own in result.verdicts if own.ranking]:
         sentences.append("<best>: the best mean.")
     leads = [lead for own in ranked if own.ranking for lead in own.ranking.leads.values()]
     if any(not np.isnan(lead.p_value) for lead in leads):
         kinds = {"paired test" if own.scores.paired else "unpaired test" for own in ranked}
-        test, level = kinds.pop() if len(kinds) == 1 else "test", 100 * (1 - study.confidence)
+        test = kinds.pop() if len(kinds) == 1 else "test"
+        level = 100 * (1 - study.confidence)
         how = f"{test}, Holm-adjusted, at {level:.10g}%"
         sentences.append(f"<tied>: cannot be told from the best ({how}).")
     elif leads:

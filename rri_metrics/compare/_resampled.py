@@ -4,6 +4,7 @@ from collections.abc import Hashable, Mapping, Sequence
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
 from rri_metrics._notes import Note, Option, Refusal, Several
 from rri_metrics._options import whole_number
@@ -13,11 +14,11 @@ from rri_metrics.compare._stats.bootstrap import BOOTSTRAPS, Bootstrapped, Resam
 from rri_metrics.compare._stats.sample import Sample
 from rri_metrics.compare._study.compared import Compared
 from rri_metrics.compare._study.options import expected, one_of
-from rri_metrics.compare._study.scores import Score
+from rri_metrics.compare._study.scores import StudyScore
 from rri_metrics.compare._study.study import Study
 
 MOST_RESAMPLES = 1_000_000
-# From benchmarks/coverage.py.
+# With fewer, intervals fall short of their level in benchmarks/coverage.py.
 _ENOUGH_RESAMPLES = 1_000
 _ENOUGH_STRATIFIED_RUNS = 10
 
@@ -37,24 +38,27 @@ def resampling(
 
 def check_shared(scores: Compared, how: Resampling) -> None:
     """The shared bootstrap draws whole models, so each must have been scored everywhere."""
-    for policy, sample in scores.samples.items() if how.kind == "shared" else ():
+    if how.kind != "shared":
+        return
+    for policy, sample in scores.samples.items():
         if (sample.sizes < sample.models.max() + 1).any():
             place = "scene" if scores.unit == "scene" else "task"
             raise Refusal(
                 f"Expected the same runs in every {place} for ",
                 Option("bootstrap", "shared"),
-                f", but {str(scores.study.policies[policy])!r} lacks some. The default needs no "
+                f", but {scores.study.quoted(policy)} lacks some. The default needs no "
                 "complete grid.",
             )
 
 
-def clipped(found: Bootstrapped, low: object, high: object) -> Bootstrapped:
+def clipped(found: Bootstrapped, low: ArrayLike, high: ArrayLike) -> Bootstrapped:
     """A stretched interval can reach past what is possible. Each limit may be one per value."""
     ends = np.clip(found.estimates[:, 1:].T, np.asarray(low), np.asarray(high))
     return found._replace(estimates=np.column_stack([found.estimates[:, 0], *ends]))
 
 
-def bounds_of(statistic: str, score: Score) -> tuple[float, float]:
+def bounds_of(statistic: str, score: StudyScore) -> tuple[float, float]:
+    """The range in which a statistic of `score` can lie."""
     return (0, np.inf) if statistic == "optimality_gap" else score.bounds
 
 
@@ -67,8 +71,9 @@ def rows_of(
 
 
 def framed(
-    rows: Sequence[tuple[object, ...]], keys: Sequence[str], study: Study, score: Score
+    rows: Sequence[tuple[object, ...]], keys: Sequence[str], study: Study, score: StudyScore
 ) -> pd.DataFrame:
+    """The frame of rows from `rows_of`. `keys` names the columns between policy and value."""
     frame = pd.DataFrame(rows, columns=["policy", *keys, "value", "low", "high"])
     # The plots label their axes and colour the policies by these.
     policies = [str(name) for name in study.policies.values()]
@@ -80,14 +85,14 @@ def bootstrap_notes(
     study: Study, how: Resampling, results: Mapping[str, tuple[Sample, Bootstrapped]]
 ) -> list[Note]:
     """Why intervals are missing or too narrow. The keys of `results` are their names."""
-    lone, constant, fixed, few = [], [], [], []
+    lone, constant, partly_lone, few = [], [], [], []
     for name, (sample, found) in results.items():
         if sample.strata.max() == 1:
             lone.append(name)
         elif found.constant:
             constant.append(name)
         elif sample.strata.min() == 1:
-            fixed.append(name)
+            partly_lone.append(name)
         elif how.kind == "stratified" and sample.strata.min() < _ENOUGH_STRATIFIED_RUNS:
             few.append(name)
     notes = []
@@ -98,9 +103,9 @@ def bootstrap_notes(
         notes.append(too_few_units(study, lone))
     if constant:
         notes.append(no_variation(constant))
-    if fixed:
+    if partly_lone:
         start = "A task or scene with one run adds no noise to the intervals of "
-        notes.append(Note(start, Several(tuple(fixed)), "."))
+        notes.append(Note(start, Several(tuple(partly_lone)), "."))
     if few:
         notes.append(
             Note(

@@ -46,6 +46,7 @@ def final_scores(
     roles = {} if labels is None else _roles_among(one_or_more(labels))
     study = resolve(table, score, {**roles, **options}, needs_steps=True)
     run_of_series, examples = groups(*map(study.codes, KEYS))
+    # Any one row of each run, to copy its labels from as the table has them.
     rows = np.empty(len(examples), np.intp)
     rows[run_of_series[study.series]] = np.arange(len(table))
     runs = pd.MultiIndex.from_frame(study.keys.iloc[examples][list(KEYS)])
@@ -63,6 +64,7 @@ def final_scores(
 
 
 def _roles_among(labels: list[str]) -> dict[str, list[str]]:
+    """The option of each role, from the names of `labels`. The rest is part of the policy."""
     roles = {role: candidates(role, labels)[:1] for role in USUAL_NAMES if role != "step"}
     roles["policy"] += [label for label in labels if [label] not in roles.values()]
     return roles
@@ -87,9 +89,10 @@ def normalize_scores(
             policy can change the others' numbers.
         task: As in `StudyOptions`. Without tasks, `bounds` has one entry.
     """
-    named = dict.fromkeys(["policy", "scene", "run", "step"]) | (
-        {} if task is ... else {"task": task}
-    )
+    # Only the task matters here, so no other role is looked for.
+    named: dict[str, object] = dict.fromkeys(["policy", "scene", "run", "step"])
+    if task is not ...:
+        named["task"] = task
     roles = find_roles(table, [score], named)
     values, tasks = as_numbers(table[score]), coded(table, roles.task)
     given = MINMAX if bounds is None else bounds

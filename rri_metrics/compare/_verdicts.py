@@ -23,10 +23,12 @@ class Verdict:
         return self.means.get(policy, Estimate())
 
     def mark(self, policy: int) -> str:
-        """ "best", "tied" or ""."""
-        if self.ranking is not None and policy in self.ranking.best:
+        """How a table marks the policy: "best", "tied", or "" for not at all."""
+        if self.ranking is None:
+            return ""
+        if policy in self.ranking.best:
             return "best"
-        return "tied" if self.ranking is not None and policy in self.ranking.tied else ""
+        return "tied" if policy in self.ranking.tied else ""
 
 
 @dataclass(frozen=True)
@@ -46,13 +48,14 @@ class Standing:
     @property
     def verdicts(self) -> list[tuple[Hashable | None, Verdict]]:
         """Each with its task, which is None for the overall one."""
-        return [*self.by_task.items(), *([] if self.overall is None else [(None, self.overall)])]
+        overall = [] if self.overall is None else [(None, self.overall)]
+        return [*self.by_task.items(), *overall]
 
     @property
     def notes(self) -> list[Note]:
         study, score = self.scores.study, self.scores.score
         named = {
-            repr(str(study.policies[policy])) + ("" if task is None else f" on {str(task)!r}"): mean
+            study.quoted(policy) + ("" if task is None else f" on {str(task)!r}"): mean
             for task, verdict in self.verdicts
             for policy, mean in verdict.means.items()
         }
@@ -79,12 +82,14 @@ def standings(study: Study) -> Iterator[Standing]:
 
 
 def standing(scores: Compared, group: Hashable | None = None) -> Standing:
+    """The verdict on each task, and on all of them if they can be pooled."""
     tasks = scores.by_task() if len(scores.tasks) > 1 else {}
     by_task = {scores.study.labels["task"][task]: verdict(own) for task, own in tasks.items()}
     return Standing(scores, group, by_task, verdict(scores) if scores.poolable else None)
 
 
 def verdict(scores: Compared) -> Verdict:
+    """Each policy's mean, and the ranking of those that compete."""
     means = {policy: estimate(sample, scores.method) for policy, sample in scores.samples.items()}
     rivals = {x: own for x, own in scores.samples.items() if x not in scores.study.references}
     if not rivals or not scores.score.sign:

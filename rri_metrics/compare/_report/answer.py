@@ -19,7 +19,7 @@ _MOST_NAMED = 4
 
 
 def answer(standing: Standing) -> str:
-    """To follow the name of the score."""
+    """Who is best and by how much, as a sentence that follows the name of the score."""
     scores, overall = standing.scores, standing.overall
     extent = f"{'with' if scores.unit == 'run' else 'on'} {scores.extent}"
     if not scores.score.sign:
@@ -33,6 +33,7 @@ def answer(standing: Standing) -> str:
 
 
 def joined(words: Sequence[str]) -> str:
+    """As in "a, b and c", for any number of words."""
     return " and ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))
 
 
@@ -54,7 +55,7 @@ def _claim(verdict: Verdict, ranking: Ranking, extent: str) -> str:
         return f"{claim}: it has the same mean as {_names(study, ranking.best - {first})}"
     lead = ranking.leads[close[0]]
     claim += f": it is {_lead(verdict, lead, close[0])}"
-    if lead.low * lead.high > 0:
+    if lead.low * lead.high > 0:  # The interval excludes 0, so only Holm's rule makes it a tie.
         pairs = math.comb(len(ranking.order), 2)
         claim += f", which may be chance among {pairs:,} pairs of policies"
     return claim
@@ -70,12 +71,14 @@ def _lead(verdict: Verdict, lead: Estimate, rival: int) -> str:
 
 
 def _rounded(estimate: Estimate, study: Study) -> tuple[str, str]:
-    column = tables.estimates("", np.array([estimate[:3]]), "")
+    """The value and the words for its interval, with the digits that a table would show."""
+    column = tables.estimates("", np.array([estimate.with_ends]), "")
     (ends,) = column.intervals
     return column.cells[1], f"{study.level} interval {ends}" if ends else "no interval"
 
 
 def _wins(standing: Standing) -> str:
+    """Who has the best mean on how many tasks, and where no other policy is tied with it."""
     study, wins = standing.scores.study, task_wins(standing)
     if not wins:
         return "only references have a result"

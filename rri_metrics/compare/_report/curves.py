@@ -15,7 +15,7 @@ from rri_metrics.compare._show import figures
 from rri_metrics.compare._show.draw import draw_curves, statistic_name, with_level
 from rri_metrics.compare._show.lines import Backdrop
 from rri_metrics.compare._study.compared import Compared
-from rri_metrics.compare._study.grid import Curves
+from rri_metrics.compare._study.grid import RunCurves
 
 WIDENED = "A curve that lies under another is drawn wider."
 _MOST_PANELS = 200
@@ -25,6 +25,7 @@ _NO_POINT = Note("No curve, since there is no step at which all runs of a policy
 
 
 def overall(scores: Compared, request: ReportRequest) -> Exhibit:
+    """One curve for each policy, over all tasks."""
     found = panels(scores.study, scores.score, request.steps, by_task=False)
     if (finding := _bands(found, request)) is None:
         return Exhibit(pd.DataFrame(), notes=[_NO_POINT])
@@ -35,6 +36,7 @@ def overall(scores: Compared, request: ReportRequest) -> Exhibit:
 
 
 def by_task(scores: Compared, request: ReportRequest) -> Exhibit:
+    """A panel of curves for each task."""
     if len(scores.tasks) > _MOST_PANELS:
         note = f"A report draws at most {_MOST_PANELS} tasks, and there are {len(scores.tasks):,}."
         return Exhibit(pd.DataFrame(), notes=[Note(note)])
@@ -48,6 +50,7 @@ def by_task(scores: Compared, request: ReportRequest) -> Exhibit:
 
 
 def _bands(found: Panels, request: ReportRequest) -> Finding | None:
+    """None if every point of every curve lacks some run."""
     samples = (own for panel in found.values() for own in panel.compared.samples.values())
     if all(np.isnan(sample.values).any(axis=0).all() for sample in samples):
         return None
@@ -56,7 +59,8 @@ def _bands(found: Panels, request: ReportRequest) -> Finding | None:
     return bands(quiet, request.statistic, request.resampling)
 
 
-def _backdrop(panel: Curves, finals: Compared) -> Backdrop:
+def _backdrop(panel: RunCurves, finals: Compared) -> Backdrop:
+    """The single runs if they are few, and the budget if it is well before the curves' end."""
     drawn, runs, budget = panel.compared, {}, None
     sizes = [len(sample.units) for sample in drawn.samples.values()]
     if drawn.unit == "run" and len(drawn.tasks) == 1 and 1 < max(sizes) <= _MOST_THIN_LINES:

@@ -7,7 +7,7 @@ import pandas as pd
 
 from rri_metrics._notes import Note
 from rri_metrics.compare._show.figures import Drawing
-from rri_metrics.compare._show.tables import Table, csv, latex
+from rri_metrics.compare._show.tables import ShownTable, csv, latex
 
 
 @dataclass(frozen=True)
@@ -15,13 +15,14 @@ class Exhibit:
     """Tables, a figure or both, with the numbers behind them."""
 
     frame: pd.DataFrame
-    tables: Sequence[Table] = ()
+    tables: Sequence[ShownTable] = ()
     notes: Sequence[Note] = ()
     drawing: Drawing | None = None
     caption: str = ""
-    folded_under: str = ""  # For a long list, which is not for a paper.
+    folded_under: str = ""  # The summary that a long list is folded under. It gets no LaTeX file.
 
     def files(self, name: str) -> dict[str, bytes]:
+        """The files that go beside the page, by their names, which begin with `name`."""
         files = {}
         if self.tables and not self.folded_under:
             files[f"{name}.tex"] = encoded(latex(self.tables))
@@ -33,5 +34,5 @@ class Exhibit:
 
 
 def encoded(text: str) -> bytes:
-    # The name of a file need not be valid Unicode.
+    # The page lists the user's files, whose names need not be valid Unicode.
     return f"{text}\n".encode(errors="backslashreplace")

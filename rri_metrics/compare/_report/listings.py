@@ -8,6 +8,7 @@ import pandas as pd
 from rri_metrics._wording import counted
 from rri_metrics.compare._report.exhibit import Exhibit
 from rri_metrics.compare._show import tables
+from rri_metrics.compare._study.columns import whole_if_possible
 from rri_metrics.compare._study.final import finals
 from rri_metrics.compare._study.runs import KEYS
 from rri_metrics.compare._study.study import Study
@@ -30,7 +31,7 @@ def scenes(subject: Standing) -> Exhibit:
     if study.roles.by and subject.group is None:
         places = places.merge(study.keys[[*_PLACE, "by"]].drop_duplicates(), how="left")
     columns = _labelled(study, places, ["scene", "cluster", "task", "by"])
-    names = len(columns)
+    label_count = len(columns)
     columns += [(str(study.policies[x]), wide[x].to_numpy()) for x in study.policies]
 
     title, leads = f"The {subject.name} of each policy", _leads(subject, wide)
@@ -41,7 +42,7 @@ def scenes(subject: Standing) -> Exhibit:
         if subject.overall is not None and subject.overall.ranking is not None:
             best = str(study.policies[subject.overall.ranking.order[0]])
         title += f", and the lead of {best} over its best rival there, losses first"
-    return _folded(f"{subject.name} in {counted(len(wide), 'scene')}", title, columns, names)
+    return _folded(f"{subject.name} in {counted(len(wide), 'scene')}", title, columns, label_count)
 
 
 def runs(subject: Standing) -> Exhibit:
@@ -55,24 +56,25 @@ def runs(subject: Standing) -> Exhibit:
 
     roles = ["policy", *(["by"] if subject.group is None else []), *_PLACE, "run"]
     columns = _labelled(study, every, roles) or [("policy", np.full(len(every), study.policies[0]))]
-    names = len(columns)
+    label_count = len(columns)
     columns.append((scores.score.title, every["value"].to_numpy()))
     columns.append(("rows", every["rows"].fillna(0).to_numpy(int)))
     title = f"The {subject.name} of each run, and how many rows it is the mean of"
     what = "each run in each scene" if study.roles.scene else counted(len(every), "run")
     if study.steps is not None:
-        columns.append(("last step", _as_steps(every["end"])))
+        columns.append(("last step", whole_if_possible(every["end"])))
         title += f": {scores.when}"
         short = every.groupby("task")["end"].transform("max") - every["end"]
         if not study.roles.scene and (early := int((short > 0).sum())):
-            columns.append(("steps short", _as_steps(short)))
+            columns.append(("steps short", whole_if_possible(short)))
             what += f", {early:,} of them shorter than the longest"
             what += " on their task" if study.roles.task else ""
-    return _folded(f"{subject.name} of {what}", title, columns, names)
+    return _folded(f"{subject.name} of {what}", title, columns, label_count)
 
 
 def counts(study: Study) -> Exhibit:
     """How much data each policy has."""
+    # What tells two of each apart. With scenes, a run is one model that is scored in all of them.
     kinds = {"task": ["task"], "scene": _PLACE, "run": ["run"] if study.roles.scene else KEYS[1:]}
     numbers = {
         f"{role}s": study.keys.drop_duplicates(["policy", *roles])["policy"].value_counts()
@@ -112,13 +114,10 @@ def _labelled(
     return list(columns.items())
 
 
-def _as_steps(steps: pd.Series) -> np.ndarray:
-    whole = ((steps % 1 == 0) & (steps.abs() < 2**53)).all()
-    return steps.to_numpy(np.int64 if whole else float)
-
-
-def _folded(summary: str, title: str, columns: list[tuple[str, np.ndarray]], names: int) -> Exhibit:
-    """The first `names` of `columns` hold labels."""
+def _folded(
+    summary: str, title: str, columns: list[tuple[str, np.ndarray]], label_count: int
+) -> Exhibit:
+    """A table folded under `summary`. The first `label_count` of `columns` hold labels."""
     headings: list[str] = []
     for name, _ in columns:
         while name in headings:  # A policy may be called "lead".
@@ -127,15 +126,15 @@ def _folded(summary: str, title: str, columns: list[tuple[str, np.ndarray]], nam
     frame = pd.DataFrame({name: own for name, (_, own) in zip(headings, columns, strict=True)})
     shown = frame.head(max(_MOST_CELLS // len(columns), 1))
     cells = [
-        tables.Column([tables.printable(x) for x in (name, *shown[name])], False)
-        if place < names
-        else tables.Column([tables.printable(name), *_numbers(shown[name])], True)
+        tables.label_column(name, shown[name])
+        if place < label_count
+        else tables.ShownColumn([tables.printable(name), *_numbers(shown[name])], numeric=True)
         for place, name in enumerate(headings)
     ]
     footnote = ""
     if len(shown) < len(frame):
         footnote = f"These are the first {len(shown):,} of {len(frame):,} rows. The file has all."
-    table = tables.Table(tables.printable(title), cells, footnote=footnote)
+    table = tables.ShownTable(tables.printable(title), cells, footnote=footnote)
     return Exhibit(frame, [table], folded_under=tables.printable(summary))
 
 

@@ -31,7 +31,11 @@ def method(
     shown: Collection[str],
     with_intervals: Collection[str],
 ) -> list[str]:
-    """Paragraphs. The collections hold kinds of results, named as their files' names begin."""
+    """The paragraphs on the method.
+
+    `shown` holds the kinds of results on the page, such as "curves", named as their files' names
+    begin. `with_intervals` holds those of them that have an interval.
+    """
     verdicts = [verdict for result in results for _, verdict in result.verdicts]
     paragraphs = [
         [*_final_scores(study), *_overshoot(results), *_units(study, results)],
@@ -119,7 +123,7 @@ def _intervals(study: Study, verdicts: Sequence[Verdict]) -> Iterator[str]:
 
 def _tests(study: Study, verdicts: Sequence[Verdict], has_baseline: bool) -> Iterator[str]:
     ranked = [own for own in verdicts if own.ranking and own.ranking.leads]
-    kinds: dict[str, None] = {}
+    kinds: dict[str, None] = {}  # A set that keeps its order.
     for verdict in verdicts if has_baseline else ranked:
         kinds |= dict.fromkeys(_kinds_of_contrast(verdict))
     if kinds:
@@ -198,6 +202,7 @@ def _bootstrap(
 
 
 def _bounded(verdict: Verdict) -> bool:
+    """Whether the score has two bounds, so that its means get Wilson's interval."""
     return math.isfinite(verdict.scores.method.span)
 
 

@@ -12,14 +12,19 @@ _ONE_LINE = 100
 
 
 class NotePiece(NamedTuple):
+    """A part of a note as the page shows it: text, an option as code, or a folded list."""
+
     text: str
     is_code: bool = False
     folded: Sequence[str] = ()  # The rest of a list, each item after its separator.
 
 
 def placed(sections: Mapping[str, Mapping[str, Sequence[Note]]]) -> dict[str, list[Note]]:
-    """`sections` has the notes of each section, by the name of the result that they are about."""
-    homes: dict[Note, str] = {}
+    """The notes to show in each section. Those that differ only in their lists become one.
+
+    `sections` has the notes of each section, by the name of the result that they are about.
+    """
+    homes: dict[Note, str] = {}  # For each wording, the first section that has it.
     alike: dict[tuple[str, Note], list[Note]] = {}
     for heading, results in sections.items():
         for name, notes in results.items():

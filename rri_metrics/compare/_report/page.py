@@ -27,16 +27,18 @@ from rri_metrics.compare._study.options import one_of
 from rri_metrics.compare._study.study import Study
 from rri_metrics.compare._verdicts import standings
 
-_FIRST = "Policies"
+_FIRST = "Policies"  # The heading of the first section.
 _TYPES = {"csv": "text/csv", "tex": "application/x-tex", "pdf": "application/pdf"}
 # A larger file is only named on the page, so that the page stays small enough to send.
 _MOST_EMBEDDED_BYTES = 2 * 2**20
 
 
 def write_page(study: Study, request: ReportRequest, folder: Path) -> Path:
+    """Work out every result, and only then replace the report in `folder`."""
     one_of("statistic", request.statistic, AGGREGATES)
     results = list(standings(study))
     frame, shown, _ = tabulate(study, results)
+    # Both are by heading. Within one, exhibits are by their files' name, and notes by result.
     sections: dict[str, dict[str, Exhibit]] = defaultdict(dict)
     notes: dict[str, dict[str, list[Note]]] = defaultdict(lambda: defaultdict(list))
     sections[_FIRST]["policies"] = Exhibit(frame, shown)
@@ -50,7 +52,7 @@ def write_page(study: Study, request: ReportRequest, folder: Path) -> Path:
         for job in jobs(subject, request)
     ]
     todo.sort(key=lambda item: item[0].place)
-    kinds, with_intervals = set(), set()
+    kinds, with_intervals = set(), set()  # What the section on the method has to explain.
     hidden = sys.stderr is None or not sys.stderr.isatty()
     with figures.style(), tqdm(todo, unit="result", leave=False, disable=hidden) as bar:
         for job, suffix, name in bar:
@@ -89,6 +91,7 @@ def write_page(study: Study, request: ReportRequest, folder: Path) -> Path:
 
 
 def _font_notes(study: Study, exhibits: Mapping[str, Exhibit]) -> Sequence[Note]:
+    """A note on the labels that the figures cannot draw, if there are any."""
     labels = [*study.labels["policy"], *study.labels["task"], *study.labels["by"]]
     lacking = figures.undrawable([*labels, *(score.title for score in study.scores)])
     if not lacking or all(exhibit.drawing is None for exhibit in exhibits.values()):

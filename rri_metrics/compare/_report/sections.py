@@ -24,6 +24,8 @@ _HEADINGS = {"p_value": "p", "p_adjusted": "p (Holm)"}
 
 
 class Job(NamedTuple):
+    """An exhibit that is yet to be made, so that a progress bar can count them first."""
+
     place: int  # Of its section on the page.
     heading: str
     name: str  # What its files' names begin with.
@@ -31,7 +33,7 @@ class Job(NamedTuple):
 
 
 def jobs(subject: Standing, request: ReportRequest) -> Iterator[Job]:
-    """What the data allows."""
+    """The exhibits that the data allows for one subject."""
     # Titles then name the label of `by` too.
     scores = replace(subject.scores, score=replace(subject.scores.score, title=subject.name))
     study, roles = scores.study, scores.study.roles
@@ -81,7 +83,7 @@ def _means(scores: Compared) -> Exhibit:
 def _differences(scores: Compared, baseline: int) -> Exhibit:
     frame, (table,), notes = differences(scores, baseline)
     drawing = figures.rows(lambda figure: plot_comparison(scores, frame, baseline, figure)[1])
-    return Exhibit(frame, [_of_differences(table.columns, scores, baseline)], notes, drawing)
+    return Exhibit(frame, [_differences_table(table.columns, scores, baseline)], notes, drawing)
 
 
 def _task_differences(scores: Compared, baseline: int) -> Exhibit:
@@ -93,24 +95,26 @@ def _task_differences(scores: Compared, baseline: int) -> Exhibit:
     }
     frame = pd.concat([own.frame for own in found.values()], ignore_index=True)
     frame.insert(0, "task", [task for task, own in found.items() for _ in range(len(own.frame))])
-    names = [study.roles.name("task"), *frame["task"]]
-    columns = [tables.Column(list(map(tables.printable, names)), False)]
+    columns = [tables.label_column(study.roles.name("task"), frame["task"])]
+    # The tasks' tables, one under the other, with the headings of the first.
     for parts in zip(*(own.tables[0].columns for own in found.values()), strict=True):
         cells = [cell for part in parts for cell in part.cells[1:]]
         columns.append(parts[0]._replace(cells=[parts[0].cells[0], *cells]))
     notes = merged({str(task): own.notes for task, own in found.items()})
-    return Exhibit(frame, [_of_differences(columns, scores, baseline)], notes)
+    return Exhibit(frame, [_differences_table(columns, scores, baseline)], notes)
 
 
-def _of_differences(columns: list[tables.Column], scores: Compared, baseline: int) -> tables.Table:
-    how = f"paired by {scores.unit_name}" if scores.paired else "unpaired"
+def _differences_table(
+    columns: list[tables.ShownColumn], scores: Compared, baseline: int
+) -> tables.ShownTable:
+    """The table of differences, with a title and headings for readers of the page."""
     score, rival = scores.score, scores.study.policies[baseline]
     renamed = [
         column._replace(cells=[_HEADINGS.get(column.cells[0], column.cells[0]), *column.cells[1:]])
         for column in columns
     ]
-    title = f"{score.title} minus that of {rival}, {how}{score.better}"
-    return tables.Table(tables.printable(title), renamed)
+    title = f"{score.title} minus that of {rival}, {scores.pairing}{score.better}"
+    return tables.ShownTable(tables.printable(title), renamed)
 
 
 def _aggregates(scores: Compared, request: ReportRequest) -> Exhibit:
@@ -118,13 +122,12 @@ def _aggregates(scores: Compared, request: ReportRequest) -> Exhibit:
     if score.looks_raw or not score.has_gap:
         names.remove("optimality_gap")  # It is the shortfall from 1.
     frame, (long,), notes = aggregates(benchmark(scores.study, score), request.resampling, names)
-    policies = map(tables.printable, scores.study.policies.values())
-    columns = [tables.Column(["policy", *policies], False)]
+    columns = [tables.label_column("policy", scores.study.policies.values())]
     for name in names:
         rows = frame.loc[frame["statistic"] == name, ["value", "low", "high"]].to_numpy()
         arrow = "↓" if name == "optimality_gap" else score.arrow
         columns.append(tables.estimates(statistic_name(name), rows, arrow))
-    table = tables.Table(long.title + with_level(frame, "intervals"), columns)
+    table = tables.ShownTable(long.title + with_level(frame, "intervals"), columns)
     return Exhibit(frame, [table], notes, figures.aggregates(frame))
 
 
@@ -152,4 +155,5 @@ def _pairs(subject: Standing, baseline: int | None) -> list[tuple[int, int]]:
 
 def _improvement(scores: Compared, pairs: list[tuple[int, int]], request: ReportRequest) -> Exhibit:
     found = improvements(benchmark(scores.study, scores.score), pairs, request.resampling)
-    return Exhibit(*found, figures.rows(partial(draw_chances, result=found.frame)))
+    drawing = figures.rows(partial(draw_chances, result=found.frame))
+    return Exhibit(found.frame, found.tables, found.notes, drawing)

@@ -13,7 +13,7 @@ from rri_metrics.compare._verdicts import Standing, standing
 
 
 def subjects(study: Study, results: Sequence[Standing]) -> dict[str, Standing]:
-    """By the ends of their files' names. `results` are those of the first table."""
+    """Each subject, by the suffix of its files' names. `results` are those of the first table."""
     found = []
     for score in study.scores:
         own = [result for result in results if result.scores.score.name == score.name]
@@ -29,7 +29,7 @@ def _pooled(study: Study, labels: Sequence[Standing]) -> Standing | None:
         return None
     try:
         scores = compared(study, labels[0].scores.score)
-    except Refusal:  # Each label has its own policies, for one.
+    except Refusal:  # Such as when each label has its own policies.
         return None
     apart = np.sort(np.concatenate([label.scores.runs.values for label in labels]))
     if not np.array_equal(np.sort(scores.runs.values), apart):
@@ -38,7 +38,7 @@ def _pooled(study: Study, labels: Sequence[Standing]) -> Standing | None:
 
 
 def _suffixes(found: Sequence[Standing]) -> list[str]:
-    """Safe on any system, and different also where case is ignored."""
+    """What each subject's file names end in: safe on any system, and distinct in any case."""
     names = [
         "-".join(_slug(x) for x in (own.scores.score.name, own.group) if x is not None)
         for own in found

@@ -19,13 +19,13 @@ _TALLEST = 200
 
 
 # The user's axes, an empty figure that may grow to hold the labels, or None for a new one.
-Target = Axes | Figure | None
+PlotTarget = Axes | Figure | None
 
 
 class Canvas(NamedTuple):
-    """All its lengths are in font sizes."""
+    """Makes the axes of a plot in `target`. All its lengths are in font sizes."""
 
-    target: Target
+    target: PlotTarget
 
     @property
     def width(self) -> float:
@@ -34,6 +34,7 @@ class Canvas(NamedTuple):
         return (_WIDTH if self.target is None else self.target.get_figwidth()) / em()
 
     def axes(self, height: float, wider: float = 0) -> Axes:
+        """Axes in a figure of this height, `wider` than `width`. A user's own keep their size."""
         size = (self.width + wider) * em(), min(height * em(), _TALLEST)
         if isinstance(self.target, Figure):
             self.target.set_size_inches(size)
@@ -68,6 +69,7 @@ def em() -> float:
 
 
 def height_of(label: str) -> float:
+    """In font sizes."""
     return 1.3 * line_count(label)
 
 

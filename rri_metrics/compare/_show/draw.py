@@ -8,11 +8,18 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from rri_metrics.compare._show.canvas import NAME_ROOM, Canvas, Target, em, height_of, legend_size
+from rri_metrics.compare._show.canvas import (
+    NAME_ROOM,
+    Canvas,
+    PlotTarget,
+    em,
+    height_of,
+    legend_size,
+)
 from rri_metrics.compare._show.labels import as_label, line_count
 from rri_metrics.compare._show.lines import (
     Backdrop,
-    Styles,
+    PolicyStyles,
     draw_bands,
     draw_dots,
     legend_lines,
@@ -27,7 +34,8 @@ _LINES_HEIGHT = 25
 _PANEL_WIDTH, _PANEL_HEIGHT, _TITLE_ROOM = 20, 13, 13
 
 
-def draw_aggregates(target: Target, result: pd.DataFrame) -> Axes:
+def draw_aggregates(target: PlotTarget, result: pd.DataFrame) -> Axes:
+    """A row for each statistic, and within it an interval for each policy."""
     rows, statistics = pd.factorize(result["statistic"])
     places, policies = pd.factorize(result["policy"])
     looks, (width, height) = styles_of(result), legend_size(list(policies))
@@ -36,6 +44,7 @@ def draw_aggregates(target: Target, result: pd.DataFrame) -> Axes:
     ax = Canvas(target).rows(list(statistics), xlabel, row, beside=width)
     for index, name in enumerate(policies):
         own, style = places == index, looks[str(name)]
+        # The policies are spread evenly over the middle of the row.
         heights = rows[own] + 0.7 * ((index + 0.5) / len(policies) - 0.5)
         ax.hlines(heights, result["low"][own], result["high"][own], color=style["color"], lw=2)
         draw_dots(ax, result["value"][own], heights, style).set_label(as_label(name, NAME_ROOM))
@@ -45,7 +54,7 @@ def draw_aggregates(target: Target, result: pd.DataFrame) -> Axes:
 
 
 def draw_units(
-    target: Target,
+    target: PlotTarget,
     estimates: pd.DataFrame,
     units: Sequence[np.ndarray],
     policies: Sequence[object],
@@ -59,6 +68,7 @@ def draw_units(
     if reference is not None:
         _reference_line(ax, reference)
     for row, values in enumerate(units):
+        # Evenly spaced ranks keep the shape of the distribution, on three heights under the bar.
         ranks = np.linspace(0, len(values) - 1, min(len(values), _MOST_DOTS)).round().astype(int)
         heights = row + np.resize([0.24, 0.3, 0.36], len(ranks))
         dots = ax.scatter(np.sort(values)[ranks], heights, s=10, color="0.55", alpha=0.7, lw=0)
@@ -70,8 +80,8 @@ def draw_units(
     return ax
 
 
-def draw_chances(target: Target, result: pd.DataFrame) -> Axes:
-    """The policy that all rows share is named once, under them."""
+def draw_chances(target: PlotTarget, result: pd.DataFrame) -> Axes:
+    """A bar for each pair of policies. One that all rows share is named once, under them."""
     policies, baselines = result["policy"], result["baseline"]
     names, claim = [f"{a} over {b}" for a, b in zip(policies, baselines, strict=True)], ""
     if len(result) > 1 and baselines.nunique() == 1:
@@ -87,7 +97,7 @@ def draw_chances(target: Target, result: pd.DataFrame) -> Axes:
     return ax
 
 
-def draw_profile(target: Target, result: pd.DataFrame) -> Axes:
+def draw_profile(target: PlotTarget, result: pd.DataFrame) -> Axes:
     labels = f"threshold on {_score(result)}", f"share of runs above{with_level(result, 'band')}"
     ax = _beside_legend(target, result, *labels)
     ax.set_ylim(-0.02, 1.02)
@@ -95,7 +105,7 @@ def draw_profile(target: Target, result: pd.DataFrame) -> Axes:
     return ax
 
 
-def draw_curves(target: Target, result: pd.DataFrame, backdrop: Backdrop | None = None) -> Axes:
+def draw_curves(target: PlotTarget, result: pd.DataFrame, backdrop: Backdrop | None = None) -> Axes:
     ax = _beside_legend(target, result, *_curve_labels(result))
     draw_bands(ax, result, "step", backdrop)
     return ax
@@ -118,6 +128,7 @@ def add_panels(figure: Figure, result: pd.DataFrame) -> np.ndarray:
 def draw_panels(
     axes: np.ndarray, result: pd.DataFrame, backdrops: Mapping[Hashable | None, Backdrop]
 ) -> Figure:
+    """The curves of each task in one of `axes`, with one legend and one pair of axis labels."""
     for ax, (task, own) in zip(axes, result.groupby("task", sort=False), strict=False):
         draw_bands(ax, own, "step", backdrops.get(task))
         ax.set_title(as_label(task, _TITLE_ROOM), fontsize="medium")
@@ -140,7 +151,7 @@ def draw_bars(
     ax: Axes,
     rows: pd.DataFrame,
     policies: Iterable[object],
-    looks: Styles,
+    looks: PolicyStyles,
     label: str | None = None,
 ) -> None:
     """In each labelled row, the interval in its policy's colour, and a tick at the estimate."""
@@ -176,7 +187,7 @@ def _reference_line(ax: Axes, x: float) -> None:
     ax.axvline(x, color="0.3", linewidth=1, linestyle="--")
 
 
-def _beside_legend(target: Target, result: pd.DataFrame, xlabel: str, ylabel: str) -> Axes:
+def _beside_legend(target: PlotTarget, result: pd.DataFrame, xlabel: str, ylabel: str) -> Axes:
     """Axes for lines, with their legend at the right."""
     width, height = legend_size(list(result["policy"].unique()))
     canvas = Canvas(target)

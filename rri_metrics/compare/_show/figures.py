@@ -40,12 +40,16 @@ _ONE_AT_A_TIME = threading.Lock()
 
 
 class Picture(NamedTuple):
+    """One image on the page, and its width."""
+
     svg: bytes
     inches: float
     title: str = ""  # The page writes it, as it does the legend, since there it can wrap.
 
 
 class Drawing(NamedTuple):
+    """A figure as one PDF file, and as the pictures that show it on the page."""
+
     pdf: bytes
     pictures: list[Picture]
     legend: list[tuple[str, str, str]]  # Name, colour and dashes.
@@ -81,7 +85,7 @@ def lines(draw: Callable[[Figure], Axes], result: pd.DataFrame) -> Drawing:
     figure = _figure(_WIDTH)
     ax = draw(figure)
     pdf = _saved(figure, "pdf")
-    ax.legend_ = None
+    ax.legend_ = None  # The page writes its own.
     figure.set_size_inches(_WIDTH, _LINES_HEIGHT + height_of(ax.get_xlabel()) * em())
     return Drawing(pdf, [_picture(figure)], _legend(result), *_oddities(ax, result))
 
@@ -97,8 +101,8 @@ def curves_by_task(result: pd.DataFrame, backdrops: Mapping[Hashable | None, Bac
         oddities.append(_oddities(panel.axes[0], own))
     figure = _figure(_WIDTH)
     _lay_out(draw_panels(add_panels(figure, result), result, backdrops))
-    anywhere = map(any, zip(*oddities, strict=True))
-    return Drawing(_saved(figure, "pdf"), pictures, _legend(result), *anywhere)
+    any_cut, any_widened = map(any, zip(*oddities, strict=True))
+    return Drawing(_saved(figure, "pdf"), pictures, _legend(result), any_cut, any_widened)
 
 
 def aggregates(result: pd.DataFrame) -> Drawing:
@@ -111,7 +115,7 @@ def aggregates(result: pd.DataFrame) -> Drawing:
     for ax, (statistic, own) in zip(axes, statistics, strict=True):
         panel = _figure(margin + _STATISTIC_WIDTH)
         xlabel = f"{statistic_name(str(statistic))} of {result.attrs['score']}"
-        for canvas in Canvas(ax), Canvas(panel):
+        for canvas in Canvas(ax), Canvas(panel):  # Once for the PDF, and once for the page.
             draw_bars(canvas.rows(names, xlabel, row=1.8), own, names, styles_of(result))
         ax.set_xlabel(panel.axes[0].get_xlabel())
         figure.set_figheight(max(panel.get_figheight(), figure.get_figheight()))
@@ -137,9 +141,8 @@ def _oddities(ax: Axes, result: pd.DataFrame) -> tuple[bool, bool]:
     """What a caption should explain: whether a band is cut, and whether a line was widened."""
     low, high = ax.get_ylim()
     cut = bool(result["low"].min() < low or result["high"].max() > high)
-    return cut, any(
-        line.get_linewidth() > matplotlib.rcParams["lines.linewidth"] for line in ax.lines
-    )
+    usual_width = matplotlib.rcParams["lines.linewidth"]
+    return cut, any(line.get_linewidth() > usual_width for line in ax.lines)
 
 
 def _legend(result: pd.DataFrame) -> list[tuple[str, str, str]]:
@@ -157,6 +160,7 @@ def _picture(figure: Figure, title: str = "") -> Picture:
 
 def _saved(figure: Figure, kind: str) -> bytes:
     buffer = io.BytesIO()
+    # Without a date, the same data gives the same bytes.
     undated = {"CreationDate" if kind == "pdf" else "Date": None}
     figure.savefig(buffer, format=kind, metadata=undated)
     return buffer.getvalue()

@@ -38,6 +38,7 @@ def publish(folder: Path, files: Mapping[str, bytes]) -> None:
 
 
 def _our_turn(folder: Path) -> "closing[sqlite3.Connection]":
+    """Hold the folder's lock until the `with` block ends."""
     try:
         return closing(lock(folder / _LOCK, _SECONDS_TO_WAIT))
     except sqlite3.Error as error:
@@ -48,6 +49,7 @@ def _our_turn(folder: Path) -> "closing[sqlite3.Connection]":
 
 
 def _earlier(folder: Path, names: Collection[str]) -> dict[str, bytes]:
+    """`replaceable`, without taking the lock."""
     if not os.path.lexists(folder):
         return {}
     digests = _listed(folder / _LIST)
@@ -70,6 +72,7 @@ def _earlier(folder: Path, names: Collection[str]) -> dict[str, bytes]:
 
 
 def _replace(folder: Path, old: dict[str, bytes], files: Mapping[str, bytes]) -> None:
+    """Swap the `old` report for `files`, and put the old one back if that fails."""
     # The list goes first and names both reports, so a killed process leaves no file disowned.
     digests = {
         name: sorted({_digest(report[name]) for report in (old, files) if name in report})
@@ -100,6 +103,7 @@ def _replace(folder: Path, old: dict[str, bytes], files: Mapping[str, bytes]) ->
 
 
 def _listed(path: Path) -> dict[str, list[str]]:
+    """From the hidden list: the digests that each file may have if a report wrote it."""
     if not os.path.lexists(path):
         return {}
     try:

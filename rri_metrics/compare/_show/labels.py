@@ -28,7 +28,8 @@ def as_label(label: object, room: float) -> str:
     """For matplotlib: drawn literally, in lines at most `room` font sizes wide. Nothing is cut."""
     lines = [""]
     for word in words(label):
-        for piece in [word] if ems(word.rstrip()) <= room else word:
+        fits = ems(word.rstrip()) <= room
+        for piece in [word] if fits else list(word):  # Too long a word breaks at any letter.
             if lines[-1] and ems((lines[-1] + piece).rstrip()) > room:
                 lines.append("")
             lines[-1] += piece

@@ -22,7 +22,7 @@ _NEAR = 0.008
 _MOSTLY = 0.65
 
 # The keywords of `Axes.plot` for each policy, by its name as text.
-Styles = dict[str, dict[str, Any]]
+PolicyStyles = dict[str, dict[str, Any]]
 
 
 class Backdrop(NamedTuple):
@@ -33,13 +33,14 @@ class Backdrop(NamedTuple):
     budget: float | None  # The step of the final scores, if the curves go on past it.
 
 
-def styles(policies: Iterable[object]) -> Styles:
+def styles(policies: Iterable[object]) -> PolicyStyles:
+    """A colour and dashes for each policy, by its place among `policies`."""
     names = dict.fromkeys(map(str, policies))
     plain = {"color": "k", "linestyle": "-"}
     return {name: plain | style for name, style in zip(names, cycle(line_styles()))}
 
 
-def styles_of(result: pd.DataFrame) -> Styles:
+def styles_of(result: pd.DataFrame) -> PolicyStyles:
     """By a policy's place in the whole table, so that it looks the same in every plot of it."""
     return styles([*result.attrs.get("policies", []), *result["policy"].unique()])
 
@@ -51,7 +52,7 @@ def draw_dots(ax: Axes, x: object, y: object, style: Mapping[str, Any]) -> Line2
 
 
 def draw_bands(ax: Axes, result: pd.DataFrame, x: str, backdrop: Backdrop | None = None) -> None:
-    """`x` is the column of `result` that goes across."""
+    """A line in its band for each policy. `x` is the column of `result` that goes across."""
     lines, looks = [], styles_of(result)
     numbers = result[[x, "value", "low", "high"]].to_numpy(dtype=float)
     places, policies = pd.factorize(result["policy"])
@@ -84,7 +85,7 @@ def legend_lines(result: pd.DataFrame) -> list[Line2D]:
     return lines
 
 
-def _draw_backdrop(ax: Axes, backdrop: Backdrop, values: np.ndarray, looks: Styles) -> None:
+def _draw_backdrop(ax: Axes, backdrop: Backdrop, values: np.ndarray, looks: PolicyStyles) -> None:
     for name, runs in backdrop.runs.items():
         paths = [np.column_stack([backdrop.grid, run]) for run in runs]
         ax.add_collection(LineCollection(paths, colors=looks[name]["color"], lw=0.5, alpha=0.55))
@@ -102,14 +103,15 @@ def _draw_backdrop(ax: Axes, backdrop: Backdrop, values: np.ndarray, looks: Styl
 def _widen_hidden(lines: Sequence[Line2D], near: float) -> None:
     """A line that later ones would cover is drawn wider than they are, so that its edges show."""
     points = [np.asarray(line.get_xydata()).T for line in lines]
-    depths = np.zeros(len(lines))
+    depths = np.zeros(len(lines))  # How many layers of lines lie on top of each.
     for index in reversed(range(len(lines) - 1)):
         x, y = points[index]
         later = np.array([np.interp(x, at, own, np.nan, np.nan) for at, own in points[index + 1 :]])
         covered = abs(later - y) <= near
         if covered.any(axis=0).mean() > _MOSTLY:
             shares = covered.mean(axis=1)
-            depths[index] = 1 + depths[index + 1 :][shares >= shares.max() / 2].max()
+            on_top = shares >= shares.max() / 2  # Not those that only cross it.
+            depths[index] = 1 + depths[index + 1 :][on_top].max()
     for line, depth in zip(lines, depths, strict=True):
-        extra = depth * min(2.6, 12 / max(depths.max(), 1))
+        extra = depth * min(2.6, 12 / max(depths.max(), 1))  # In points, and at most 12.
         line.set(linewidth=line.get_linewidth() + extra, markersize=line.get_markersize() + extra)

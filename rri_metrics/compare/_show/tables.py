@@ -3,15 +3,16 @@
 import math
 import re
 import textwrap
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cache
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from rri_metrics.compare._show.cells import Column as Column
-from rri_metrics.compare._show.cells import Table as Table
+from rri_metrics.compare._show.cells import ShownColumn as ShownColumn
+from rri_metrics.compare._show.cells import ShownTable as ShownTable
+from rri_metrics.compare._show.digits import p_value, with_same_digits
 from rri_metrics.compare._show.labels import is_wide, words
 from rri_metrics.compare._show.labels import printable as printable
 
@@ -29,40 +30,52 @@ _LATEX = str.maketrans(
         "`": r"\textasciigrave{}",
     }
 )
+# Not every dialect of Markdown takes a backslash before these.
+_MARKDOWN_ENTITIES = str.maketrans({"&": "&amp;", "<": "&lt;", "~": "&#126;", "$": "&#36;"})
+# An option that a note names, such as `bounds=`.
 _CODE = re.compile(r"`(\w+=[^`]*)`")
 
 
-class _Style(NamedTuple):
+def _with_arrow(column: ShownColumn, heading: str) -> str:
+    return f"{heading} {column.arrow}".rstrip()
+
+
+class _Markup(NamedTuple):
     """How a format writes the parts of a table."""
 
-    label: Callable[[str], str]
+    label: Callable[[str], str]  # Escapes a name.
     number: Callable[[str], str]
-    marks: Mapping[str, str]
-    interval: str = " {}"
-    heading: Callable[[Column, str], str] = lambda column, text: f"{text} {column.arrow}".rstrip()
+    marks: Mapping[str, str]  # For each mark, a template for the cell.
+    interval: str = " {}"  # A template for what follows the cell.
+    heading: Callable[[ShownColumn, str], str] = _with_arrow  # Of a column of estimates.
 
 
-_TEXT = _Style(str, str, {"best": "{}*", "tied": "{}~", "": "{} "})
+_TEXT = _Markup(str, str, {"best": "{}*", "tied": "{}~", "": "{} "})
 
 
-def table(title: str, frame: pd.DataFrame, interval: str) -> Table:
-    """Round `frame` for reading: labels, then an estimate, `low` and `high`, then the rest."""
+def table(title: str, frame: pd.DataFrame, interval: str) -> ShownTable:
+    """Round `frame` for reading. Its columns are labels, an estimate, `low`, `high`, and the rest.
+
+    `low` and `high` become one column, with the heading `interval`.
+    """
     names = list(frame.columns)
     start = names.index("low") - 1
     cells = {name: [printable(label) for label in frame[name]] for name in names[:start]}
-    cells[names[start]], cells[interval] = _rounded(frame.iloc[:, start : start + 3].to_numpy())
+    cells[names[start]], cells[interval] = with_same_digits(
+        frame.iloc[:, start : start + 3].to_numpy()
+    )
     for name in names[start + 3 :]:
-        cells[name] = list(map(_p_value if name.startswith("p_") else str, frame[name]))
-    columns = [Column([name, *cells[name]], i >= start) for i, name in enumerate(cells)]
-    return Table(printable(title), columns)
+        cells[name] = list(map(p_value if name.startswith("p_") else str, frame[name]))
+    columns = [ShownColumn([name, *cells[name]], i >= start) for i, name in enumerate(cells)]
+    return ShownTable(printable(title), columns)
 
 
 def plain(
-    title: str, header: Sequence[str], rows: Sequence[Sequence[Any]], digits: int = 15
-) -> Table:
-    """Of text and numbers that have no intervals."""
+    title: str, header: Sequence[str], rows: Sequence[Sequence[str | float]], digits: int = 15
+) -> ShownTable:
+    """A table of text and numbers that have no intervals."""
 
-    def cell(value: Any) -> str:
+    def cell(value: str | float) -> str:
         if isinstance(value, str):
             return printable(value)
         return "n/a" if math.isnan(value) else f"{value:.{digits}g}"
@@ -70,18 +83,24 @@ def plain(
     columns = []
     for at, name in enumerate(header):
         numeric = not any(isinstance(row[at], str) for row in rows)
-        columns.append(Column([printable(name), *(cell(row[at]) for row in rows)], numeric))
-    return Table(printable(title), columns)
+        columns.append(ShownColumn([printable(name), *(cell(row[at]) for row in rows)], numeric))
+    return ShownTable(printable(title), columns)
 
 
-def estimates(heading: str, rows: np.ndarray, arrow: str) -> Column:
+def label_column(heading: str, labels: Iterable[object]) -> ShownColumn:
+    """A column of names, such as those of the policies."""
+    return ShownColumn([printable(label) for label in (heading, *labels)], numeric=False)
+
+
+def estimates(heading: str, rows: np.ndarray, arrow: str) -> ShownColumn:
     """A column with a value and its interval in each cell, from rows of value, low and high."""
-    values, intervals = _rounded(rows)
+    values, intervals = with_same_digits(rows)
     intervals = ["" if interval == "n/a" else interval for interval in intervals]
-    return Column([printable(heading), *values], True, intervals, [""] * len(rows), arrow)
+    return ShownColumn([printable(heading), *values], True, intervals, [""] * len(rows), arrow)
 
 
-def text(tables: Sequence[Table]) -> str:
+def text(tables: Sequence[ShownTable]) -> str:
+    """For a terminal, with "*" after the best and "~" after those tied with it."""
     blocks = []
     for table in tables:
         header, *rows = _aligned(table.columns, _TEXT)
@@ -97,19 +116,17 @@ def text(tables: Sequence[Table]) -> str:
     return "\n\n".join(map("\n".join, blocks))
 
 
-def with_notes(tables: Sequence[Table], notes: Sequence[str]) -> str:
+def with_notes(tables: Sequence[ShownTable], notes: Sequence[str]) -> str:
+    """The tables as text, with the notes under them."""
     return "\n".join([text(tables), "", *(f"Note: {note}" for note in notes)]).rstrip()
 
 
-def markdown(tables: Sequence[Table]) -> str:
+def markdown(tables: Sequence[ShownTable]) -> str:
     # Of the tags that underline, GitHub keeps only this one.
-    style = _Style(_markdown_text, str, {"best": "**{}**", "tied": "<ins>{}</ins>", "": "{}"})
+    style = _Markup(_markdown_text, str, {"best": "**{}**", "tied": "<ins>{}</ins>", "": "{}"})
     blocks = []
     for table in tables:
-        columns = [
-            c._replace(cells=[f"{c.group}: {c.cells[0]}", *c.cells[1:]]) if c.group else c
-            for c in table.columns
-        ]
+        columns = list(map(_group_in_heading, table.columns))
         header, *rows = _aligned(columns, style)
         rule = tuple(
             "-" * (len(heading) - 1) + (":" if column.numeric else "-")
@@ -123,17 +140,16 @@ def markdown(tables: Sequence[Table]) -> str:
     return "\n\n".join(map("\n".join, blocks))
 
 
-def latex(tables: Sequence[Table]) -> str:
+def latex(tables: Sequence[ShownTable]) -> str:
+    """A `tabular` for each table, for the `booktabs` package."""
     marks = {"best": r"{{\boldmath{}}}", "tied": r"\underline{{{}}}", "": "{}"}
-    style = _Style(_latex_text, _latex_number, marks, r" & {{\scriptsize {}}}", _latex_heading)
+    style = _Markup(_latex_text, _latex_number, marks, r" & {{\scriptsize {}}}", _latex_heading)
     blocks = []
     for table in tables:
         header, *rows = (" & ".join(row) + r" \\" for row in _aligned(table.columns, style))
         if table.rule:
             rows.insert(table.rule, r"\midrule")
-        layout = "".join(
-            r"r@{\ }l" if c.marks else "r" if c.numeric else "l" for c in table.columns
-        )
+        layout = "".join(map(_latex_alignment, table.columns))
         # Broken into lines about as wide as the table, or it would stretch the last column.
         letters = _width("  ".join(_aligned(table.columns, _TEXT)[0]))
         across = rf"\multicolumn{{{_span(table.columns)}}}{{l}}"
@@ -158,7 +174,7 @@ def html(template: str, **values: object) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    # Every other piece is an option that a note names, such as `bounds=`.
+    # In what it returns, text and options take turns.
     environment.filters["around_code"] = _CODE.split
     environment.filters.update(printable=printable, words=words)
     return environment.get_template(template).render(**values)
@@ -181,60 +197,45 @@ def csv(frame: pd.DataFrame) -> str:
     return frame.to_csv(index=False, lineterminator="\n").removesuffix("\n")
 
 
-def _rounded(rows: np.ndarray) -> tuple[list[str], list[str]]:
-    """Rows of value, low and high as the values and the intervals, with the same digits."""
-    number = _number_format(rows)
-    ends = [
-        "n/a" if math.isnan(low) else f"[{number(low)}, {number(high)}]" for _, low, high in rows
-    ]
-    return [number(value) for value in rows[:, 0]], ends
-
-
-def _number_format(rows: np.ndarray) -> Callable[[float], str]:
-    """Three digits of the largest number, or more to show two of the narrowest interval."""
-    largest = abs(rows[np.isfinite(rows)]).max(initial=0) or 1
-    widths = rows[:, 2] - rows[:, 1]
-    finest = widths[widths > 1e-9 * largest].min(initial=largest / 10)
-    decimals = 1 - math.floor(math.log10(finest))
-    if 1e-4 <= largest < 1e9:
-        spec = f".{max(decimals, 0)}f"
-    else:
-        spec = f".{decimals + math.floor(math.log10(largest))}e"
-    # Adding 0.0 takes the sign off a number that rounds to zero.
-    return lambda value: "n/a" if math.isnan(value) else f"{float(f'{value:{spec}}') + 0.0:{spec}}"
-
-
-def _p_value(p: float) -> str:
-    return "n/a" if math.isnan(p) else "<0.0001" if p < 1e-4 else f"{p:.4f}"
+def _group_in_heading(column: ShownColumn) -> ShownColumn:
+    """Markdown has only one row of headings."""
+    if not column.group:
+        return column
+    heading, *body = column.cells
+    return column._replace(cells=[f"{column.group}: {heading}", *body])
 
 
 def _markdown_text(label: str) -> str:
-    # Entities, because not every dialect takes a backslash before these.
-    label = re.sub(
-        r"[&<~$]", lambda c: {"&": "&amp;", "<": "&lt;"}.get(c[0], f"&#{ord(c[0])};"), label
-    )
+    label = label.translate(_MARKDOWN_ENTITIES)
     # An underscore inside a word is no emphasis.
     return re.sub(r"[\\`*\[\]|]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", label)
 
 
 def _latex_text(label: str) -> str:
+    # LaTeX would join two hyphens into a dash.
     return re.sub(r"-(?=-)", "-{}", label.translate(_LATEX))
 
 
 def _latex_number(cell: str) -> str:
-    return (
-        cell
-        if cell in ("n/a", "")
-        else "$" + re.sub(r"e\+?(-?)0*(\d+)", r"\\cdot 10^{\1\2}", cell) + "$"
-    )
+    """In math mode, with 1e-05 as a power of ten."""
+    if cell in ("n/a", ""):
+        return cell
+    return "$" + re.sub(r"e\+?(-?)0*(\d+)", r"\\cdot 10^{\1\2}", cell) + "$"
 
 
-def _latex_heading(column: Column, text: str) -> str:
+def _latex_alignment(column: ShownColumn) -> str:
+    if column.marks:  # The means, and close beside them their intervals.
+        return r"r@{\ }l"
+    return "r" if column.numeric else "l"
+
+
+def _latex_heading(column: ShownColumn, text: str) -> str:
     arrow = {"↑": r" $\uparrow$", "↓": r" $\downarrow$", "": ""}[column.arrow]
     return rf"\multicolumn{{2}}{{c}}{{{text}{arrow}}}"
 
 
-def _latex_groups(table: Table) -> list[str]:
+def _latex_groups(table: ShownTable) -> list[str]:
+    """The row of upper headings and the rules under them, if there are any."""
     headings, rules, done = [], "", 0
     for name, columns in table.groups:
         span = _span(columns)
@@ -244,12 +245,12 @@ def _latex_groups(table: Table) -> list[str]:
     return [" & ".join(headings) + r" \\", rules] if headings else []
 
 
-def _span(columns: Sequence[Column]) -> int:
+def _span(columns: Sequence[ShownColumn]) -> int:
     """In LaTeX, an interval has a column to itself, so that the means line up."""
     return sum(2 if column.marks else 1 for column in columns)
 
 
-def _aligned(columns: list[Column], style: _Style) -> list[tuple[str, ...]]:
+def _aligned(columns: list[ShownColumn], style: _Markup) -> list[tuple[str, ...]]:
     """The rows, with each cell escaped and padded to its column's width."""
     padded = []
     for column in columns:
@@ -259,7 +260,7 @@ def _aligned(columns: list[Column], style: _Style) -> list[tuple[str, ...]]:
         if column.marks:
             heading = style.heading(column, heading)
             means = [style.marks[m].format(x) for m, x in zip(column.marks, body, strict=True)]
-            ends = [style.interval.format(x and style.number(x)) for x in column.intervals]
+            ends = [style.interval.format(style.number(x)) for x in column.intervals]
             left, right = (max(map(len, part)) for part in (means, ends))
             body = [a.rjust(left) + b.ljust(right) for a, b in zip(means, ends, strict=True)]
         width = max(map(_width, [column.group, heading, *body]))

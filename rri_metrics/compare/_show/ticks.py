@@ -1,4 +1,4 @@
-"""Ticks that are whole numbers to read, and never run into each other."""
+"""Ticks whose labels give the number in full, and never run into each other."""
 
 from collections.abc import Sequence
 
@@ -35,7 +35,7 @@ class _RoomyTicks(MaxNLocator):
         across = self._axis is self._ax.xaxis
         pixels = self._ax.bbox.width if across else self._ax.bbox.height
         size = float(self._axis.majorTicks[0].label1.get_fontsize())
-        length = pixels * 72 / self._ax.figure.dpi / size
+        length = pixels * 72 / self._ax.figure.dpi / size  # In font sizes.
         for bins in range(int(np.clip(length / 2.4, 2, 8)), 0, -1):
             self.set_params(nbins=bins)
             ticks = [x for x in super().tick_values(low, high) if low <= x <= high]
@@ -44,6 +44,7 @@ class _RoomyTicks(MaxNLocator):
             widest = max(map(ems, self._axis.get_major_formatter().format_ticks(ticks)))
             if widest + 0.8 <= length * (ticks[1] - ticks[0]) / (high - low):
                 return ticks
+        # Even the fewest ticks collide, so keep the outer two, or else one.
         ends = [ticks[0], ticks[-1]]
         return ends if widest + 0.8 <= length * (ends[1] - ends[0]) / (high - low) else ends[:1]
 

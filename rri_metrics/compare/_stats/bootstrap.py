@@ -1,5 +1,6 @@
 """Bootstrap intervals for any of the statistics in `statistics`."""
 
+import math
 from collections.abc import Sequence
 from functools import partial
 from typing import NamedTuple
@@ -30,12 +31,16 @@ _MOST_LEFT_OUT = 50
 # A variance needs fewer resamples than a percentile.
 _RESAMPLES_FOR_VARIANCE = 500
 
-# The arguments of a `Prepare`, for each point of a curve.
+# For each point of a curve, the arguments of a `Prepare`: an urn for each policy. Final scores are
+# a single case.
 Cases = Sequence[Sequence[Urn]]
 
 
 class Resampling(NamedTuple):
-    """`"auto"` is `"rescaled"` with the seed margin, and no interval where nothing varies."""
+    """The options of a bootstrap. `kind` is one of `BOOTSTRAPS`, and `alpha` 1 - confidence.
+
+    `"auto"` is `"rescaled"` with the seed margin, and no interval where nothing varies.
+    """
 
     kind: str
     resamples: int
@@ -56,22 +61,23 @@ def bootstrap(prepare: Prepare, samples: Sequence[Sample], how: Resampling) -> B
     """
     cases = _cases(samples, shared=how.kind == "shared")
     values = _values(prepare, cases)
-    if all(sample.sizes.max() == 1 for sample in samples):
+    if all(sample.sizes.max() == 1 for sample in samples):  # Single runs show no spread.
         return Bootstrapped(np.column_stack([values, np.full((len(values), 2), np.nan)]))
-    each = len(values) // len(cases)
+    per_case = len(values) // len(cases)
     constant = np.array([all(map(_is_constant, case)) for case in cases])
     if how.kind == "stratified":
         ends, _ = _resample(prepare, cases, len(values), how)
         return Bootstrapped(np.column_stack([values, *ends]), bool(constant.all()))
 
     ends, errors = _resample(prepare, _one_fewer(cases), len(values), how)
+    # A spread that is estimated from few runs calls for Student's quantile, not the normal one.
     normal = Spread(1.0).quantile(how.alpha)
     stretch = [Spread(1.0, _degrees(case)).quantile(how.alpha) / normal for case in cases]
-    ends = values + (ends - values) * np.repeat(stretch, each)
+    ends = values + (ends - values) * np.repeat(stretch, per_case)
     result = Bootstrapped(np.column_stack([values, *ends]), bool(constant.all()))
     if how.kind != "auto":
         return result
-    result.estimates[constant.repeat(each), 1:] = np.nan
+    result.estimates[constant.repeat(per_case), 1:] = np.nan
     if not any(sample.shares_models for sample in samples):
         return result
     return _widened(result, _margins(prepare, samples, errors, how.alpha))
@@ -79,10 +85,12 @@ def bootstrap(prepare: Prepare, samples: Sequence[Sample], how: Resampling) -> B
 
 def bootstrap_groups(name: str, sample: Sample, how: Resampling) -> Bootstrapped:
     """Resample the groups, each as the mean of its runs, for the one of `AGGREGATES` so named."""
-    each = np.arange(len(sample.sizes))
-    result = bootstrap(AGGREGATES[name], [Sample(sample.group_means, 0 * each, each)], how)
+    count = len(sample.sizes)
+    as_runs_of_one_group = Sample(sample.group_means, np.zeros(count, int), np.arange(count))
+    result = bootstrap(AGGREGATES[name], [as_runs_of_one_group], how)
     if how.kind != "auto" or not sample.shares_models:
         return result
+    # The seed margin needs the variance that independent runs within the groups would give.
     prepare = partial(of_task_means, name=name)
     few = how._replace(resamples=min(how.resamples, _RESAMPLES_FOR_VARIANCE))
     _, errors = _resample(prepare, _one_fewer(_cases([sample])), len(result.estimates), few)
@@ -105,15 +113,18 @@ def _one_fewer(cases: Cases) -> Cases:
 
 
 def _is_constant(urn: Urn) -> bool:
+    """Whether the runs of each task all have the same score."""
     return bool((urn.scores == urn.scores[urn.first]).all())
 
 
 def _side_by_side(prepare: Prepare, cases: Cases) -> Statistic:
+    """One statistic whose columns are those of all cases."""
     statistics = [prepare(*case) for case in cases]
     return lambda *picks: np.column_stack([statistic(*picks) for statistic in statistics])
 
 
 def _values(prepare: Prepare, cases: Cases) -> Float[np.ndarray, " values"]:
+    """The statistic of the runs as they are."""
     values: np.ndarray = _side_by_side(prepare, cases)(*(urn.each_once for urn in cases[0]))[0]
     return values
 
@@ -125,15 +136,16 @@ def _resample(
     statistic, urns = _side_by_side(prepare, cases), cases[0]
     generator = np.random.default_rng(how.seed)
     block = max(1, _BLOCK // max(size, *(len(urn.scores) for urn in urns)))
-    rounds = -(-how.resamples // max(_HELD // size, _SMALLEST_ROUND))
+    rounds = math.ceil(how.resamples / max(_HELD // size, _SMALLEST_ROUND))
     ends, variances = np.zeros((2, size)), np.zeros(size)
     for index in range(rounds):
-        values = np.empty(((how.resamples + index) // rounds, size))
+        count = (how.resamples + index) // rounds  # Over all rounds, these sum to `resamples`.
+        values = np.empty((count, size))
         for start in range(0, len(values), block):
             part = values[start : start + block]
             part[:] = statistic(*(urn.resample(len(part), generator) for urn in urns))
         found = np.quantile(values, [how.alpha / 2, 1 - how.alpha / 2], axis=0)
-        ends += (found - ends) / (index + 1)
+        ends += (found - ends) / (index + 1)  # A running mean.
         variances += values.var(axis=0) / rounds
     return ends, np.sqrt(variances)
 
@@ -154,17 +166,19 @@ def _margins(
     prepare: Prepare, samples: Sequence[Sample], errors: Float[np.ndarray, " values"], alpha: float
 ) -> Float[np.ndarray, " values"]:
     """How far each value's seed margin reaches. `errors` are those of independent runs."""
-    jackknives = []
+    jackknives = []  # For each policy, a spread for each value.
     for place, sample in enumerate(samples):
         parts = sample.models % _MOST_LEFT_OUT
-        if parts.max() > 0:
-            without_each = [
-                _values(prepare, _cases([*samples[:place], rest, *samples[place + 1 :]]))
-                for rest in (_without(sample, parts == part) for part in range(parts.max() + 1))
-            ]
-            jackknives.append(map(jackknife, np.transpose(without_each)))
-    each = zip(errors, *jackknives, strict=True)
-    return np.array([excess(summed(spreads), error).reach(alpha) for error, *spreads in each])
+        if parts.max() == 0:  # One model has no others to differ from.
+            continue
+        without_each = []
+        for part in range(parts.max() + 1):
+            reduced = list(samples)
+            reduced[place] = _without(sample, parts == part)
+            without_each.append(_values(prepare, _cases(reduced)))
+        jackknives.append([jackknife(values) for values in np.transpose(without_each)])
+    by_value = zip(errors, *jackknives, strict=True)
+    return np.array([excess(summed(spreads), error).reach(alpha) for error, *spreads in by_value])
 
 
 def _without(sample: Sample, runs: Bool[np.ndarray, " runs"]) -> Sample:
@@ -175,6 +189,7 @@ def _without(sample: Sample, runs: Bool[np.ndarray, " runs"]) -> Sample:
 
 
 def _widened(result: Bootstrapped, margins: Float[np.ndarray, " values"]) -> Bootstrapped:
+    """Add `margins` to each side of the intervals, in quadrature."""
     values, low, high = result.estimates.T
     # A percentile interval need not hold its value. Such an end moves only for a margin.
     below, above = np.maximum(values - low, 0), np.maximum(high - values, 0)

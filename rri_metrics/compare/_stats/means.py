@@ -41,6 +41,10 @@ class Estimate(NamedTuple):
     constant: bool = False  # There is no interval because the scores do not vary.
     seeded: bool = False  # The seed margin is most of the interval.
 
+    @property
+    def with_ends(self) -> tuple[float, float, float]:
+        return self.value, self.low, self.high
+
 
 def estimate(sample: Sample, method: Method) -> Estimate:
     """A policy's mean, with Wilson's interval between two bounds and else Student's."""
@@ -82,6 +86,7 @@ def contrast(sample: Sample, baseline: Sample, method: Method, *, paired: bool) 
         noisy = _after_pairing(sample, baseline) if paired else [sample, baseline]
         margin = seed_margin([noise_of_mean(each) for each in noisy])
         if rates.all_at(method.bounds, sample) and rates.all_at(method.bounds, baseline):
+            # Successes and failures. These intervals are not centred on the gap itself.
             adjusted = rates.bonett_price if paired else rates.agresti_caffo
             centre, spread = adjusted(sample, baseline, method.bounds)
     if not spread.error and not margin.error:
@@ -129,6 +134,7 @@ def _skewed_reach(sample: Sample, spread: Spread, alpha: float) -> tuple[float, 
 
 
 def _spread_of_gaps(gaps: Sample, baseline: Sample) -> Spread:
+    """Of the mean of paired differences. It is 0 if they vary only by rounding."""
     spread = spread_of_mean(gaps.units, gaps.strata)
     # The gaps 0.7 - 0.6 and 0.9 - 0.8 differ in their last digits only.
     if spread.error <= rounding(float(abs(baseline.units).max())) / len(gaps.units) ** 0.5:

@@ -39,6 +39,7 @@ def rank(samples: Mapping[int, Sample], method: Method, sign: int, *, paired: bo
     else:
         rest = [1.0] * math.comb(len(others), 2)
     adjusted = holm(np.array([*(lead.p_value for lead in leads.values()), *rest], dtype=float))
+    # `adjusted` begins with the leads, and the rest of it only served the correction.
     best = {policy for policy in order if not difference(samples[policy].mean, samples[first].mean)}
     worse = {other for other, p in zip(others, adjusted, strict=False) if p < method.alpha}
     return Ranking(order, best, set(order) - best - worse, leads)

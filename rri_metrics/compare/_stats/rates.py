@@ -8,19 +8,21 @@ from jaxtyping import Float
 from rri_metrics.compare._stats.sample import Sample, means_by
 from rri_metrics.compare._stats.student import Spread
 
-Bounds = tuple[float, float]
+ScoreBounds = tuple[float, float]
 
 
-def all_at(bounds: Bounds, sample: Sample) -> bool:
+def all_at(bounds: ScoreBounds, sample: Sample) -> bool:
     """Whether each unit is a whole success or a whole failure."""
     return math.isfinite(bounds[1] - bounds[0]) and bool(np.isin(sample.units, bounds).all())
 
 
-def wilson(sample: Sample, spread: Spread, bounds: Bounds, alpha: float) -> tuple[float, float]:
+def wilson(
+    sample: Sample, spread: Spread, bounds: ScoreBounds, alpha: float
+) -> tuple[float, float]:
     """How far Wilson's interval reaches below and above the mean.
 
-    Other units count as the number of successes and failures whose mean would vary as much. That
-    number is estimated, so the quantile is then Student's.
+    Units that lie between the bounds count as the number of successes and failures whose mean
+    would vary as much. That number is estimated, so the quantile is then Student's.
     """
     span = bounds[1] - bounds[0]
     share, units = min(max((sample.mean - bounds[0]) / span, 0), 1), float(len(sample.units))
@@ -35,14 +37,14 @@ def wilson(sample: Sample, spread: Spread, bounds: Bounds, alpha: float) -> tupl
     return below, above
 
 
-def bonett_price(sample: Sample, baseline: Sample, bounds: Bounds) -> tuple[float, Spread]:
+def bonett_price(sample: Sample, baseline: Sample, bounds: ScoreBounds) -> tuple[float, Spread]:
     """The centre and spread of a paired difference of rates: one win and one loss are added."""
     wins, sizes = _padded_rates(sample.units > baseline.units, sample)
     losses, _ = _padded_rates(sample.units < baseline.units, sample)
     return _mean_of_strata(wins - losses, (wins + losses - (wins - losses) ** 2) / sizes, bounds)
 
 
-def agresti_caffo(sample: Sample, baseline: Sample, bounds: Bounds) -> tuple[float, Spread]:
+def agresti_caffo(sample: Sample, baseline: Sample, bounds: ScoreBounds) -> tuple[float, Spread]:
     """Likewise for an unpaired one: each policy gets one more success and one more failure."""
     own, own_sizes = _padded_rates(sample.units == bounds[1], sample)
     other, other_sizes = _padded_rates(baseline.units == bounds[1], baseline)
@@ -60,7 +62,7 @@ def _padded_rates(
 
 
 def _mean_of_strata(
-    gaps: Float[np.ndarray, " strata"], variances: Float[np.ndarray, " strata"], bounds: Bounds
+    gaps: Float[np.ndarray, " strata"], variances: Float[np.ndarray, " strata"], bounds: ScoreBounds
 ) -> tuple[float, Spread]:
     span = bounds[1] - bounds[0]
     return span * float(gaps.mean()), Spread(span * math.sqrt(variances.sum()) / len(gaps))

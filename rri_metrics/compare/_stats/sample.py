@@ -1,4 +1,7 @@
-"""One policy's scores, and how they were sampled."""
+"""One policy's scores, and how they were sampled.
+
+A stretch is some consecutive entries of an array. `sizes` cuts an array into stretches.
+"""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -28,6 +31,7 @@ class Sample:
 
     @cached_property
     def sizes(self) -> Int[np.ndarray, " groups"]:
+        """The number of runs in each group."""
         return np.bincount(self.groups)
 
     @cached_property

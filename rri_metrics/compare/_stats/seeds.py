@@ -19,10 +19,13 @@ NO_MARGIN = Spread(0.0)
 
 
 class SeedNoise(NamedTuple):
+    """The two standard errors of one policy's statistic that its seed margin comes from."""
+
     between: Spread  # The root of B.
     independent: float  # The root of R.
 
     def times(self, weight: float) -> "SeedNoise":
+        """Of the statistic multiplied by `weight`."""
         between = self.between._replace(error=abs(weight) * self.between.error)
         return SeedNoise(between, abs(weight) * self.independent)
 
@@ -53,7 +56,8 @@ def noise_of_mean(sample: Sample) -> SeedNoise:
     """B and R of the mean of the groups' means, in time linear in the runs."""
     if not sample.shares_models:
         return SeedNoise(NO_MARGIN, 0.0)
-    sizes, count = sample.sizes.repeat(sample.sizes), len(sample.sizes)
+    sizes = sample.sizes.repeat(sample.sizes)  # For each run, the size of its group.
+    count = len(sample.sizes)
     if sizes.max() == 1:  # Each model has groups of its own, which go with it.
         shifts = np.bincount(sample.models, difference(sample.mean, sample.values))
         between = jackknife(shifts / (count - np.bincount(sample.models)))
@@ -64,7 +68,8 @@ def noise_of_mean(sample: Sample) -> SeedNoise:
     between = jackknife(np.bincount(sample.models, changes))
     independent = float(np.hypot.reduce(standard_errors(sample.values, sample.sizes))) / count
     # That luck is in the other groups too, so it counts by the models' weights in all of them.
-    weights, seen = (np.bincount(sample.models, own / sizes) for own in (1, sizes > 1))
+    weights = np.bincount(sample.models, 1 / sizes)
+    seen = np.bincount(sample.models, (sizes > 1) / sizes)
     return SeedNoise(between, independent).times(math.hypot(*weights) / math.hypot(*seen))
 
 

@@ -12,7 +12,9 @@ from rri_metrics.compare._stats.sample import starts
 from rri_metrics.compare._stats.urn import Picks, Urn
 
 Resampled = Float[np.ndarray, "resamples values"]
+# From the `Picks` of each policy to a value, or a row of them, for each resample.
 Statistic = Callable[..., np.ndarray]
+# From an `Urn` of each policy to a `Statistic`. It does once what all resamples have in common.
 Prepare = Callable[..., Statistic]
 
 
@@ -30,6 +32,7 @@ def median(runs: Urn) -> Statistic:
 
 
 def iqm(runs: Urn) -> Statistic:
+    """The interquartile mean of the runs, in which every task weighs the same."""
     weights = runs.weights.repeat(runs.sizes)
     # Equal scores go by weight, or the names of the tasks would decide which run the IQM drops.
     order = np.lexsort((weights, runs.scores))
@@ -46,6 +49,7 @@ def iqm(runs: Urn) -> Statistic:
 
 
 def optimality_gap(runs: Urn) -> Statistic:
+    """The mean shortfall from a score of 1."""
     gaps, weights = _shortfall(runs.scores), runs.weights.repeat(runs.draws)
     return lambda picks: gaps.take(picks) @ weights
 
@@ -74,12 +78,14 @@ def of_task_means(runs: Urn, name: str) -> Statistic:
 
 def improvement(runs: Urn, rival: Urn) -> Statistic:
     """The chance that a run beats the rival's run on a random task. A tie counts half."""
+    # A resample only changes how often each run counts, so the runs are ranked just once.
     below, up_to = _places(runs, rival)
     ranks = np.lexsort((rival.scores, rival.first)).argsort()
-    earlier = starts(rival.draws).repeat(runs.sizes)
+    earlier = starts(rival.draws).repeat(runs.sizes)  # The rival's draws in the tasks before.
     weights = (runs.weights / rival.draws).repeat(runs.draws)
 
     def statistic(picks: Picks, rival_picks: Int[np.ndarray, "resamples rivals"]) -> Resampled:
+        # `before[:, k]` is the number of the rival's draws whose rank is below k.
         before = _tally(ranks.take(rival_picks) + 1, len(ranks) + 1).cumsum(axis=1)
         beaten = (before[:, below] + before[:, up_to]) / 2 - earlier
         chance: np.ndarray = np.take_along_axis(beaten, picks, axis=1) @ weights
@@ -90,6 +96,7 @@ def improvement(runs: Urn, rival: Urn) -> Statistic:
 
 def profile(runs: Urn, thresholds: Float[np.ndarray, " thresholds"]) -> Statistic:
     """The share of runs above each of the ascending `thresholds`."""
+    # How many thresholds each run fails to pass. Tallies of these run from the highest one down.
     missed = len(thresholds) - thresholds.searchsorted(runs.scores)
 
     def statistic(picks: Picks) -> Resampled:
@@ -113,6 +120,7 @@ def _places(runs: Urn, rival: Urn) -> list[Int[np.ndarray, " runs"]]:
 
 
 def share_beaten(runs: Urn, rival: Urn) -> Float[np.ndarray, " runs"]:
+    """For each run, the share of the rival's runs on its task that it beats. A tie counts half."""
     beaten = np.mean(_places(runs, rival), axis=0) - rival.starts.repeat(runs.sizes)
     shares: np.ndarray = beaten / rival.sizes.repeat(runs.sizes)
     return shares

@@ -12,7 +12,7 @@ from rri_metrics.compare._stats.sample import deviations, starts
 
 
 class Spread(NamedTuple):
-    """A standard error. It is NaN if there are too few units to tell."""
+    """A standard error with its degrees of freedom. It is NaN if there are too few units."""
 
     error: float
     degrees: float = math.inf

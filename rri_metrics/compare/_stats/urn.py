@@ -49,6 +49,7 @@ class Urn:
         return np.arange(len(self.scores))[None]
 
     def resample(self, count: int, generator: np.random.Generator) -> Picks:
+        """`count` resamples, each with `draws` runs of each task."""
         # Several times as fast as `integers` with a bound per column.
         if self.shared:
             uniform = np.tile(generator.random((count, self.draws[0])), len(self.draws))

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Float, Int
 
+# For each row, the number of its label or group, counted from 0.
 Codes = Int[np.ndarray, " rows"]
 _WHOLE_NUMBER = re.compile(r"(?<![\d.])\d+")
 
@@ -50,7 +51,10 @@ def coded(table: pd.DataFrame, columns: Sequence[str]) -> Coded:
 
 
 def coded_column(column: pd.Series) -> Coded:
-    """In the order of an ordered categorical, else with "run2" before "run10". Empty is -1."""
+    """Code the labels in the order of an ordered categorical, else with "run2" before "run10".
+
+    An empty cell gets the code -1.
+    """
     if column.dtype.kind in "iu" and not column.hasnans:
         numbers = column.to_numpy()
         if numbers.min() >= 0 and numbers.max() < len(numbers):  # These need no hashing.
@@ -65,17 +69,28 @@ def coded_column(column: pd.Series) -> Coded:
     }
     order = list(labels) if ordered else sorted(labels, key=_natural)
     places = {text: place for place, text in enumerate(order)}
+    # `factorize` gives an empty cell -1, which picks the -1 at the end.
     recoded = np.array([*(places[text] for text in texts), -1])
     return Coded(recoded[codes], [labels[text] for text in order])
 
 
 def _natural(text: str) -> tuple[str, str]:
+    """A key that sorts whole numbers within a text by their size."""
     return _WHOLE_NUMBER.sub(lambda number: number[0].zfill(20), text), text
 
 
 def groups(*codes: Codes) -> tuple[Codes, Int[np.ndarray, " groups"]]:
-    """Each row's group, counted from 0 in the order of the codes, and one row of each group."""
+    """Each row's group, counted from 0 in the order of the codes, and one row of each group.
+
+    Rows that agree in all `codes` form a group. Callers name the second array `examples`: indexing
+    with it gives what the rows of each group have in common.
+
+    >>> group, examples = groups(np.array([1, 0, 1]), np.array([2, 2, 2]))
+    >>> group.tolist(), examples.tolist()
+    ([1, 0, 1], [1, 2])
+    """
     rows = len(codes[0])
+    # The codes become the digits of one number, so that rows are grouped without a sort.
     keys, count = np.zeros(rows, np.intp), 1
     for own in codes:
         if (size := int(own.max(initial=0)) + 1) > 1:
@@ -88,7 +103,9 @@ def groups(*codes: Codes) -> tuple[Codes, Int[np.ndarray, " groups"]]:
     examples = np.full(count, -1)
     examples[keys] = np.arange(rows)
     used = examples >= 0
-    return keys if used.all() else (used.cumsum() - 1)[keys], examples[used]
+    if not used.all():  # Renumber the groups without gaps.
+        keys = (used.cumsum() - 1)[keys]
+    return keys, examples[used]
 
 
 def highest(
@@ -111,18 +128,32 @@ def means(
 ) -> tuple[Float[np.ndarray, " groups"], Int[np.ndarray, " groups"]]:
     """The mean and the size of each of `count` groups. An empty one has a mean of NaN."""
     sizes = np.bincount(group, minlength=count)
-    if sizes.max(initial=0) > 2:  # Summed by size, no bit of a mean depends on the rows' order.
+    # Summed in ascending order, no bit of a mean depends on the rows' order. Two need no sorting.
+    if sizes.max(initial=0) > 2:
         order = values.argsort()
         values, group = values[order], group[order]
     sums = np.bincount(group, values, minlength=count)
     return sums / np.where(sizes > 0, sizes, np.nan), sizes
 
 
+def rows_by_code(codes: Codes) -> dict[int, Int[np.ndarray, " own_rows"]]:
+    """Each code that occurs, with the indices of its rows in their order."""
+    each = np.split(codes.argsort(kind="stable"), np.bincount(codes).cumsum()[:-1])
+    return {code: rows for code, rows in enumerate(each) if len(rows)}
+
+
+def whole_if_possible(steps: pd.Series) -> np.ndarray:
+    """As integers if all are whole and exact in a float, so that 1000 is not shown as 1000.0."""
+    whole = ((steps % 1 == 0) & (steps.abs() < 2**53)).all()
+    return steps.to_numpy(np.int64 if whole else float)
+
+
 def as_numbers(column: pd.Series) -> Float[np.ndarray, " rows"]:
+    """The column in float64, with NaN for an empty cell."""
     wanted = f"Expected column {column.name!r} to hold real numbers"
     if column.dtype == np.float64:
         return column.to_numpy()
-    if column.dtype.kind in "cmM":
+    if column.dtype.kind in "cmM":  # Complex numbers, durations and dates.
         raise ValueError(f"{wanted}, got {column.dtype}.")
     try:
         return column.to_numpy(dtype=np.float64, na_value=np.nan)

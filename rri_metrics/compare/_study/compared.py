@@ -14,7 +14,7 @@ from rri_metrics.compare._stats.sample import Sample
 from rri_metrics.compare._study.final import finals
 from rri_metrics.compare._study.normalizing import MINMAX
 from rri_metrics.compare._study.runs import RunScores
-from rri_metrics.compare._study.scores import Score
+from rri_metrics.compare._study.scores import StudyScore
 from rri_metrics.compare._study.study import OWN, Study
 
 # For each kind of unit, the roles that tell a sample's groups apart.
@@ -28,14 +28,17 @@ _GROUPS = {
 
 @dataclass(frozen=True)
 class Compared:
-    """One score of the runs that count."""
+    """One score of the runs that count, and the samples that the statistics take.
+
+    Policies and tasks go by their codes in the study.
+    """
 
     study: Study
-    score: Score
+    score: StudyScore
     unit: str  # One of `_GROUPS`.
-    runs: RunScores
-    every: RunScores  # With the scenes and tasks that are not shared.
-    budgets: Float[np.ndarray, " tasks"] | None = None
+    runs: RunScores  # In the scenes and tasks that all competing policies share.
+    every: RunScores  # With the others too.
+    budgets: Float[np.ndarray, " tasks"] | None = None  # The steps at which runs are compared.
     notes: Sequence[Note] = ()
 
     @property
@@ -49,6 +52,11 @@ class Compared:
     @property
     def unit_name(self) -> str:
         return self.study.roles.name(self.unit)
+
+    @property
+    def pairing(self) -> str:
+        """For a title: "paired by scene" or "unpaired"."""
+        return f"paired by {self.unit_name}" if self.paired else "unpaired"
 
     @cached_property
     def tasks(self) -> list[int]:
@@ -76,6 +84,7 @@ class Compared:
             )
 
     def by_task(self) -> dict[int, "Compared"]:
+        """A comparison within each task. One task cannot be its own unit, so scenes or runs are."""
         unit = self.unit if self.unit != "task" else _natural_unit(self.study)
         every = dict(self.every.split("task"))
         return {
@@ -87,10 +96,10 @@ class Compared:
     def by_policy(self) -> dict[int, RunScores]:
         """The runs of each policy that has all that is shared, in the order of the study's."""
         found = dict(self.runs.split("policy"))
-        shared = _shared_roles(self.study, self.unit)
-        needed = len(self.runs.groups(shared)[1])
+        roles = _shared_roles(self.study, self.unit)
+        needed = self.runs.count(roles)
         present = (policy for policy in self.study.policies if policy in found)
-        return {x: found[x] for x in present if len(found[x].groups(shared)[1]) == needed}
+        return {policy: found[policy] for policy in present if found[policy].count(roles) == needed}
 
     @cached_property
     def samples(self) -> dict[int, Sample]:
@@ -100,8 +109,10 @@ class Compared:
         """Of one policy's runs."""
         roles, grouping = self.study.roles, _GROUPS[self.unit]
         runs = runs.averaged((*grouping, "run"))
-        labels = np.arange(len(runs)) if set(roles.run) & set(roles.repeats) else runs.codes("run")
-        return Sample(runs.values, runs.groups(grouping)[0], labels, self.unit != "run")
+        # Runs that only number repeats are no trained models, so no label may recur.
+        only_repeats = set(roles.run) & set(roles.repeats)
+        labels = np.arange(len(runs)) if only_repeats else runs.codes("run")
+        return Sample(runs.values, runs.groups(grouping)[0], labels, over_groups=self.unit != "run")
 
     def unit_keys(self, policy: int) -> RunScores:
         """A row for each of the units of the policy's sample, in the same order."""
@@ -121,7 +132,7 @@ class Compared:
     def extent(self) -> str:
         """How much there is, as in "6 of 12 scenes" or "5 runs on each of 26 tasks"."""
         tasks = self._share(("task",), "task")
-        several_tasks = len(self.every.groups(("task",))[1]) > 1
+        several_tasks = self.every.count(("task",)) > 1
         if self.unit == "task":
             return tasks
         if self.unit != "run" and self.paired:
@@ -129,7 +140,8 @@ class Compared:
             units = self._share(_GROUPS[self.unit], noun)
             return f"{units} in {tasks}" if several_tasks else units
         sizes = _span(np.concatenate([sample.strata for sample in self.samples.values()]))
-        units = f"{sizes} {'run' if self.unit == 'run' else 'unit'}{'' if sizes == '1' else 's'}"
+        noun = "run" if self.unit == "run" else "unit"
+        units = f"{sizes} {noun}" if sizes == "1" else f"{sizes} {noun}s"
         if self.unit == "run" and self.study.roles.scene:
             units += f" over {self._share(_GROUPS['scene'], 'scene')}"
         each = "each of " if self.unit == "run" and len(self.tasks) > 1 else ""
@@ -138,7 +150,8 @@ class Compared:
     @property
     def when(self) -> str:
         """The steps that were used, as in "the last 10% up to step 1,000"."""
-        if self.study.steps is None or self.runs.values.ndim > 1:
+        are_curves = self.runs.values.ndim > 1
+        if self.study.steps is None or are_curves:
             return ""
         end = "each run's end"
         if self.budgets is not None and self.study.at != OWN:
@@ -153,30 +166,33 @@ class Compared:
         return f"the last {window} up to {end}"
 
     def _share(self, roles: Sequence[str], noun: str) -> str:
-        used, total = (len(runs.groups(roles)[1]) for runs in (self.runs, self.every))
+        """How many groups by `roles` are compared, as in "12 scenes" or "6 of 12 scenes"."""
+        used, total = self.runs.count(roles), self.every.count(roles)
         return counted(total, noun) if used == total else f"{used:,} of {counted(total, noun)}"
 
 
-def compared(study: Study, score: Score) -> Compared:
-    """The final scores."""
+def compared(study: Study, score: StudyScore) -> Compared:
+    """The runs' final scores, on the scenes and tasks that every competing policy has."""
     found = finals(study, score)
     result = shared(study, score, found.runs)
     return replace(result, budgets=found.budgets, notes=[*found.notes, *result.notes])
 
 
-def shared(study: Study, score: Score, every: RunScores) -> Compared:
+def shared(study: Study, score: StudyScore, every: RunScores) -> Compared:
     """Keep the scenes and tasks that every competing policy has."""
     unit = study.roles.unit or _natural_unit(study)
     roles = _shared_roles(study, unit)
-    place, examples = every.groups(roles)
+    place, examples = every.groups(roles)  # A place is a scene, a task or a paired run.
     policies = every.codes("policy")
     present = set(np.unique(policies).tolist())
-    rivals = sorted(present - study.references or present)
+    rivals = sorted((present - study.references) or present)  # Of only references, all compete.
+    # One run of each rival in each place, so that counting runs counts rivals.
     first_runs = every.groups(("policy", *roles))[1]
     first_runs = first_runs[np.isin(policies[first_runs], rivals)]
     by_all = np.bincount(place[first_runs], minlength=len(examples)) == len(rivals)
 
-    noun = study.roles.name(next(x for x in roles[::-1] if x == "task" or getattr(study.roles, x)))
+    known_roles = [role for role in roles if role == "task" or getattr(study.roles, role)]
+    noun = study.roles.name(known_roles[-1])
     if not by_all.any():
         unpaired = (" If the units are independent, give ", Option("paired", False), ".")
         raise Refusal(
@@ -186,7 +202,8 @@ def shared(study: Study, score: Score, every: RunScores) -> Compared:
             Option("reference"),
             " need not have all.",
         )
-    result = Compared(study, score, unit, every if by_all.all() else every[by_all[place]], every)
+    kept = every if by_all.all() else every[by_all[place]]
+    result = Compared(study, score, unit, kept, every)
     _refuse_uneven_tasks(result)
     notes = []
     if not by_all.all():
@@ -197,7 +214,7 @@ def shared(study: Study, score: Score, every: RunScores) -> Compared:
         notes.append(Note("Left out what not all policies have", *blame, ": ", places, "."))
     if present <= set(rivals):
         incomplete = set(study.policies) - present
-    else:
+    else:  # A reference may have scores, and yet lack some of what the rivals share.
         incomplete = set(study.policies) - set(result.by_policy)
     if incomplete:
         start = f"No result for lack of scores on some or every {noun}: "
@@ -242,5 +259,6 @@ def _names(study: Study, policies: Iterable[int]) -> Several:
 
 
 def _span(numbers: np.ndarray) -> str:
+    """Such as "5", or "3 to 5" if they differ."""
     low, high = numbers.min(), numbers.max()
     return f"{low:,.12g}" if low == high else f"{low:,.12g} to {high:,.12g}"

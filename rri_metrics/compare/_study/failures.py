@@ -8,7 +8,7 @@ from jaxtyping import Bool, Float
 from rri_metrics._notes import Note, Option, Refusal, Several
 from rri_metrics._wording import counted
 from rri_metrics.compare._study.columns import Codes, groups, highest, lowest
-from rri_metrics.compare._study.scores import DROP, Score
+from rri_metrics.compare._study.scores import DROP, StudyScore
 from rri_metrics.compare._study.study import OWN, Study
 
 # A run is dead if it lacks more than this share of its steps. One long last episode costs less.
@@ -17,7 +17,7 @@ SeriesMask = Bool[np.ndarray, " series"]
 
 
 @dataclass(frozen=True)
-class Logged:
+class LoggedScore:
     """The finite values of one score, and how each of the study's series ended."""
 
     series: Codes
@@ -30,27 +30,33 @@ class Logged:
     notes: list[Note]
 
 
-def logged(study: Study, score: Score, *, allow_dead: bool = False) -> Logged:
-    """Raises if something failed and the user has not said what that counts as."""
+def logged(study: Study, score: StudyScore, *, allow_dead: bool = False) -> LoggedScore:
+    """The rows of `score` that count. Raises if something failed and `failed=` does not cover it.
+
+    There are three kinds of failure: a single row that is not finite, a run that diverged (its
+    values stop being finite), and one that is dead (it ends early). With `allow_dead`, a dead run
+    is no failure unless the user gave `failed=`.
+    """
     series, values, count = study.series, study.values[score.name], len(study.keys)
     steps = np.zeros(len(series)) if study.steps is None else study.steps
     finite = np.isfinite(values)
     ends = highest(steps if finite.all() else np.where(finite, steps, -np.inf), series, count)
-    alive, notes = _scored_by_someone(study, np.isfinite(ends))
+    relevant, notes = _scored_by_someone(study, np.isfinite(ends))
 
-    gaps = ~finite & alive[series] & np.isfinite(steps)
+    gaps = ~finite & relevant[series] & np.isfinite(steps)
     bad_rows, diverged, dead = gaps, np.zeros(count, bool), np.zeros(count, bool)
     if study.steps is not None:
         if isinstance(study.at, float):
             gaps &= steps <= study.at
         diverged = _diverged(series, steps, values, gaps, ends)
+        # Among steps, an empty cell is only "not logged".
         bad_rows = gaps & np.isinf(values) & ~diverged[series]
-        dead = _dead(study, ends) & alive & ~diverged
+        dead = _dead(study, ends) & relevant & ~diverged
     tolerated = dead if allow_dead and score.failed is None else np.zeros(count, bool)
     broken = diverged | (dead & ~tolerated)
 
     if broken.any() or bad_rows.any():
-        notes.append(_verdict(study, score, bad_rows, diverged, broken & dead, ends))
+        notes.append(_note_or_refusal(study, score, bad_rows, diverged, broken & dead, ends))
     kept = finite
     if score.failed != DROP and bad_rows.any():
         values = np.where(bad_rows, score.failure_values[study.codes("task")[series]], values)
@@ -61,7 +67,7 @@ def logged(study: Study, score: Score, *, allow_dead: bool = False) -> Logged:
     sound, failed = np.isfinite(ends) & ~broken, broken & (score.failed != DROP)
     if not (sound | failed).any():
         raise Refusal(f"No {score.name!r} is left after ", Option("failed", DROP), ".")
-    return Logged(series, steps, values, ends, sound, failed, tolerated, notes)
+    return LoggedScore(series, steps, values, ends, sound, failed, tolerated, notes)
 
 
 def ends_at(study: Study, runs: SeriesMask, ends: Float[np.ndarray, " series"]) -> Several:
@@ -70,7 +76,10 @@ def ends_at(study: Study, runs: SeriesMask, ends: Float[np.ndarray, " series"]) 
 
 
 def _scored_by_someone(study: Study, scored: SeriesMask) -> tuple[SeriesMask, list[Note]]:
-    """A scene or task without any score says nothing about a policy, so it is no failure."""
+    """The series on whose scene or task some policy has a score, and a note on the others.
+
+    A scene or task without any score says nothing about a policy, so it is no failure.
+    """
     if scored.all():
         return scored, []
     place, examples = groups(study.codes("task"), study.codes("scene"))
@@ -90,7 +99,11 @@ def _diverged(
     gaps: Bool[np.ndarray, " rows"],
     ends: Float[np.ndarray, " series"],
 ) -> SeriesMask:
-    """`gaps` are the rows without a finite value. An empty one usually means only "not logged"."""
+    """The series whose values stop being finite for good. `gaps` are the rows without one.
+
+    An empty cell usually means only "not logged". So empty rows at the end count only if the run
+    had a value in every row until then.
+    """
     count = len(ends)
     if not gaps.any():
         return np.zeros(count, bool)
@@ -102,29 +115,32 @@ def _diverged(
     skips = empty & (steps >= since[series]) & (steps < ends[series])
     never_skipped = np.bincount(series[skips], minlength=count) == 0
     tail = gaps & (steps > ends[series])
-    ends_empty, ends_infinite = (
-        np.bincount(series[tail & kind], minlength=count) > 0 for kind in (empty, ~empty)
-    )
+    ends_empty = np.bincount(series[tail & empty], minlength=count) > 0
+    ends_infinite = np.bincount(series[tail & ~empty], minlength=count) > 0
     diverged: np.ndarray = (never_skipped & ends_empty) | ends_infinite
     return diverged
 
 
 def _dead(study: Study, ends: Float[np.ndarray, " series"]) -> SeriesMask:
-    """A rollout in a scene may end when it likes, but a training run may not."""
+    """The series that end long before their policy's longest run on that task, or before `at`.
+
+    A rollout in a scene may end when it likes, but a training run may not.
+    """
     if study.roles.scene or study.at == OWN:
         return np.zeros(len(ends), bool)
-    team, examples = groups(study.codes("policy"), study.codes("task"))
-    due = highest(ends, team, len(examples))[team]
+    policy_task, examples = groups(study.codes("policy"), study.codes("task"))
+    due = highest(ends, policy_task, len(examples))[policy_task]
     if isinstance(study.at, float):
+        # A reference need not reach `at`.
         due = np.where(study.competes, study.at, np.minimum(due, study.at))
     due[~np.isfinite(due)] = 0
     dead: np.ndarray = np.isfinite(ends) & (due - ends > EARLY * abs(due))
     return dead
 
 
-def _verdict(
+def _note_or_refusal(
     study: Study,
-    score: Score,
+    score: StudyScore,
     bad_rows: Bool[np.ndarray, " rows"],
     diverged: SeriesMask,
     dead: SeriesMask,

@@ -9,62 +9,68 @@ from jaxtyping import Bool, Float
 from rri_metrics._notes import Note, Option, Refusal
 from rri_metrics._wording import counted
 from rri_metrics.compare._study.columns import groups, highest, lowest, means
-from rri_metrics.compare._study.failures import EARLY, Logged, logged
+from rri_metrics.compare._study.failures import EARLY, LoggedScore, logged
 from rri_metrics.compare._study.runs import KEYS, RunScores
-from rri_metrics.compare._study.scores import Score
+from rri_metrics.compare._study.scores import StudyScore
 from rri_metrics.compare._study.study import OWN, Study
 
-# As shares of the budget: how old a row is stale, and how far past it one is as good as on it.
-_STALE, _OVERSHOOT = 0.1, 0.01
+# A run whose last row is `_STALE` before the budget may use one up to `_OVERSHOOT` past it. Both
+# are shares of the budget.
+_STALE = 0.1
+_OVERSHOOT = 0.01
 
 
 @dataclass(frozen=True)
 class Finals:
+    """The final scores, and the steps at which they were taken."""
+
     runs: RunScores  # Each the mean of its rollouts.
     budgets: Float[np.ndarray, " tasks"] | None  # None without steps, or if each run has its own.
     ends: Float[np.ndarray, " series"]  # The last step at which each series has a value.
     notes: list[Note]
 
 
-def finals(study: Study, score: Score) -> Finals:
+def finals(study: Study, score: StudyScore) -> Finals:
+    """The final score of every run, also in scenes and tasks that other policies lack."""
     log = logged(study, score)
     series, values, notes, budgets = log.series, log.values, list(log.notes), None
     if study.steps is not None:
         notes += _short_models(study, log)
-        limits = log.ends
+        limits = log.ends  # The last step that counts, for each series.
         if study.at != OWN:
             budgets = _budgets(study, log, notes)
             limits = budgets[study.codes("task")]
             limits = _with_overshoot(log, limits)
-        counts = _in_window(study, log, limits, notes)
-        series, values = series[counts], values[counts]
+        in_window = _in_window(study, log, limits, notes)
+        series, values = series[in_window], values[in_window]
 
     result, rows = means(values, series, len(study.keys))
     result[log.failed] = score.failure_values[study.codes("task")[log.failed]]
     rows[log.failed] = 1
     runs = RunScores(study.keys[list(KEYS)], result, rows)
-    if not (counted_ones := log.sound | log.failed).all():
-        runs = runs[counted_ones]
+    scored = log.sound | log.failed
+    if not scored.all():
+        runs = runs[scored]
     return Finals(runs.averaged(KEYS), budgets, log.ends, notes)
 
 
-def _budgets(study: Study, log: Logged, notes: list[Note]) -> Float[np.ndarray, " tasks"]:
-    """The end of each task's shortest run, or within scenes the least of the longest rollouts."""
+def _budgets(study: Study, log: LoggedScore, notes: list[Note]) -> Float[np.ndarray, " tasks"]:
+    """The end of each task's shortest run, or within scenes the least of the longest rollouts.
+
+    Adds to `notes` if that cuts other runs by much.
+    """
     count = len(study.labels["task"])
     if isinstance(study.at, float):
         return np.full(count, study.at)
     tasks, policies = study.codes("task"), study.codes("policy")
     # A reference has a say only on a task that nobody else has.
     contested = np.bincount(tasks[log.sound & study.competes], minlength=count) > 0
-    counts = log.sound & (study.competes | ~contested[tasks])
-    tasks, policies, ends = tasks[counts], policies[counts], log.ends[counts]
-    if study.roles.scene:
-        team, examples = groups(tasks, policies)
-        tasks, policies, ends = (
-            tasks[examples],
-            policies[examples],
-            highest(ends, team, len(examples)),
-        )
+    has_say = log.sound & (study.competes | ~contested[tasks])
+    tasks, policies, ends = tasks[has_say], policies[has_say], log.ends[has_say]
+    if study.roles.scene:  # Each policy's longest rollout on a task stands for all of them.
+        policy_task, examples = groups(tasks, policies)
+        tasks, policies = tasks[examples], policies[examples]
+        ends = highest(ends, policy_task, len(examples))
     budgets, longest = lowest(ends, tasks, count), highest(ends, tasks, count)
 
     cuts = (ends == budgets[tasks]) & (longest[tasks] - ends > EARLY * abs(longest[tasks]))
@@ -80,14 +86,14 @@ def _budgets(study: Study, log: Logged, notes: list[Note]) -> Float[np.ndarray, 
     return budgets
 
 
-def _short_models(study: Study, log: Logged) -> list[Note]:
+def _short_models(study: Study, log: LoggedScore) -> list[Note]:
     """Rollouts may end early, but a model whose rollouts all do may be a run that died."""
     if not (study.roles.scene and study.roles.run) or study.at == OWN:
         return []
     model, examples = groups(*map(study.codes, ("policy", "task", "run")))
-    team = groups(*(study.codes(role)[examples] for role in ("policy", "task")))[0]
+    policy_task = groups(*(study.codes(role)[examples] for role in ("policy", "task")))[0]
     ends = highest(log.ends[log.sound], model[log.sound], len(examples))
-    due = highest(ends, team, len(examples))[team]
+    due = highest(ends, policy_task, len(examples))[policy_task]
     if isinstance(study.at, float):
         due = np.minimum(due, study.at)
     # Rollouts that end by themselves do not all end at one step.
@@ -101,7 +107,7 @@ def _short_models(study: Study, log: Logged) -> list[Note]:
 
 
 def _with_overshoot(
-    log: Logged, limits: Float[np.ndarray, " series"]
+    log: LoggedScore, limits: Float[np.ndarray, " series"]
 ) -> Float[np.ndarray, " series"]:
     """A run whose last row within the budget is an old one may use a row just past the budget.
 
@@ -121,11 +127,14 @@ def _with_overshoot(
 
 
 def _in_window(
-    study: Study, log: Logged, limits: Float[np.ndarray, " series"], notes: list[Note]
+    study: Study, log: LoggedScore, limits: Float[np.ndarray, " series"], notes: list[Note]
 ) -> Bool[np.ndarray, " rows"]:
-    """The rows that make the final scores. A run with none in its window has its last before."""
-    count, limit = len(limits), np.where(log.sound, limits, -np.inf)[log.series]
-    within = log.steps <= limit
+    """The rows that make the final scores. A run with none in its window has its last before.
+
+    Adds to `notes` if a run has fewer steps than the window.
+    """
+    count = len(limits)
+    within = log.steps <= np.where(log.sound, limits, -np.inf)[log.series]
     latest = highest(np.where(within, log.steps, -np.inf), log.series, count)
     if (late := log.sound & np.isinf(latest)).any():
         runs = study.described(study.keys[late], (f"by step {x:,.12g}" for x in limits[late]))
@@ -138,16 +147,16 @@ def _in_window(
             Option("at", OWN),
             ".",
         )
-    counts: np.ndarray = log.steps == latest[log.series]
+    chosen: np.ndarray = log.steps == latest[log.series]
     if study.roles.scene:
-        _refuse_merged_rollouts(study, log, counts)
+        _refuse_merged_rollouts(study, log, chosen)
     if study.window.steps is None:
         # A hair short, or rounding would let in step 0.9 of 1.
         reach = study.window.share * (1 - 1e-9) * abs(np.where(log.sound, limits, 0))
-        counts |= within & (log.steps > (limits - reach)[log.series])
+        chosen |= within & (log.steps > (limits - reach)[log.series])
     elif study.window.steps > 1:
         steps = pd.Series(log.steps[within]).groupby(log.series[within])
-        counts[within] = steps.rank(method="dense", ascending=False) <= study.window.steps
+        chosen[within] = steps.rank(method="dense", ascending=False) <= study.window.steps
         if short := int((steps.nunique() < study.window.steps).sum()):
             notes.append(
                 Note(
@@ -155,10 +164,12 @@ def _in_window(
                     f"{counted(short, 'run')} is the mean of the whole run."
                 )
             )
-    return counts
+    return chosen
 
 
-def _refuse_merged_rollouts(study: Study, log: Logged, last: Bool[np.ndarray, " rows"]) -> None:
+def _refuse_merged_rollouts(
+    study: Study, log: LoggedScore, last: Bool[np.ndarray, " rows"]
+) -> None:
     """If a scene's rows thin out towards its end, only its longest rollouts would count."""
     count = len(study.keys)
     first = log.steps == lowest(log.steps, log.series, count)[log.series]

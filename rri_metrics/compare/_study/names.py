@@ -6,6 +6,7 @@ from rri_metrics._roles import name_words
 
 HIGHER, LOWER, EITHER = 1, -1, 0
 
+# The keys of this package's metrics, by the way that is better.
 _OWN_KEYS = {
     HIGHER: (
         "return discounted_return return_h endpoint_gain endpoint_log_gain valid_endpoint_rate "
@@ -25,17 +26,13 @@ _DIRECTION_OF_KEY = {key: sign for sign, keys in _OWN_KEYS.items() for key in ke
 # The last is how a result of `steps_to_reach` is usually named.
 _NUMBERED_KEY = re.compile(r"top\d+_hit|(best|worst)_of_\d+|(steps|views)_to_\w+")
 
+# The sets below hold single words of any other name.
 _DISTANCES = {"error", "mse", "rmse", "mae", "chamfer", "distance", "hausdorff", "lpips"}
 _LOWER = {*_DISTANCES, "loss", "regret", "cost", "collision", "rank", "failure", "violation"}
+# The accuracy of a reconstruction is a distance, and a long episode may be good or bad.
 _EITHER = {
-    "accuracy",
-    "accuracies",
-    "completeness",
-    "completion",
-    "length",
-    "step",
-    "views",
-    "time",
+    *("accuracy", "accuracies", "completeness", "completion"),
+    *("length", "step", "views", "time"),
 }
 _EITHER_ALONE = {"total", "overall"}
 # Beside a word of `_LOWER`, one of these leaves the direction in doubt.
@@ -46,16 +43,8 @@ _HIGHER = {
 }
 _OUTCOMES = {
     *("success", "succeeded", "solved", "won", "win", "reached", "correct", "done"),
-    *(
-        "terminated",
-        "truncated",
-        "timeout",
-        "failed",
-        "failure",
-        "crashed",
-        "collision",
-        "collided",
-    ),
+    *("terminated", "truncated", "timeout", "failed", "failure"),
+    *("crashed", "collision", "collided"),
 }
 
 
@@ -93,6 +82,7 @@ def direction(name: str) -> int:
 
 
 def is_distance(name: str) -> bool:
+    """Whether the name says that the score cannot be negative."""
     is_path = name.split("/")[-1] in ("path_length", "longest_move")
     return is_path or (direction(name) == LOWER and bool(_words(name) & _DISTANCES))
 

@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Iterable, Mapping
-from typing import Any
 
 import numpy as np
 from jaxtyping import Float
@@ -12,6 +11,7 @@ from rri_metrics._results import read
 from rri_metrics.compare._study.columns import Coded, highest, lowest, plain
 from rri_metrics.compare._study.options import expected, is_number
 
+# For each task, the score that becomes 0 and the one that becomes 1.
 TaskEnds = Float[np.ndarray, "tasks 2"]
 MINMAX = "minmax"
 
@@ -57,8 +57,8 @@ def normalized(values: np.ndarray, ends: Float[np.ndarray, "values 2"]) -> np.nd
 
 def _extremes(option: str, values: Float[np.ndarray, " rows"], tasks: Coded) -> TaskEnds:
     finite = np.isfinite(values)
-    arguments = values[finite], tasks.codes[finite], len(tasks.labels)
-    low, high = lowest(*arguments), highest(*arguments)
+    known, codes, count = values[finite], tasks.codes[finite], len(tasks.labels)
+    low, high = lowest(known, codes, count), highest(known, codes, count)
     if flat := [tasks.labels[task] for task in np.flatnonzero(low == high)]:
         raise Refusal(
             "Expected scores that differ in every task, but those of ",
@@ -81,7 +81,7 @@ def _from_file(
     return {task: ends for task, *ends in rows[["task", "low", "high"]].to_numpy()}, notes
 
 
-def _two_ends(option: str, task: object, pair: Any) -> tuple[float, float]:
+def _two_ends(option: str, task: object, pair: object) -> tuple[float, float]:
     ends = list(pair) if isinstance(pair, Iterable) else []
     if len(ends) != 2 or not all(map(is_number, ends)) or ends[0] == ends[1]:
         raise Refusal(

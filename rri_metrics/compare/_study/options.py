@@ -77,16 +77,19 @@ def check_names(options: Mapping[str, object]) -> None:
 
 
 def expected(option: str, what: str, got: object) -> Refusal:
+    """The error to raise for an option that is not `what` it should be."""
     return Refusal("Expected ", Option(option), f" to be {what}, got {got!r}.")
 
 
 def one_of(option: str, value: object, choices: Collection[str]) -> str:
+    """Check that an option is one of `choices`."""
     if not isinstance(value, str) or value not in choices:
         raise expected(option, f"one of {some(choices, 20)}", value)
     return value
 
 
 def flag(option: str, value: object) -> bool:
+    """Check that an option is a bool."""
     if not isinstance(value, bool | np.bool_):
         raise expected(option, "a bool", value)
     return bool(value)

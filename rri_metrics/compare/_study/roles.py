@@ -11,29 +11,31 @@ from rri_metrics._roles import USUAL_NAMES, candidates
 from rri_metrics._wording import some
 from rri_metrics.compare._study.options import expected, one_or_more
 
-Names = tuple[str, ...]
+ColumnNames = tuple[str, ...]
 # What `unit` takes besides a column's name.
 UNIT_WORDS = {"scene": "scene", "task": "task", "run": "run", "seed": "run"}
 _USUAL_REPEATS = ("episode", "rollout", "sample")
+_MAY_SHARE_A_COLUMN = ({"task", "by"}, {"run", "repeats"})
 
 
 @dataclass(frozen=True)
 class Roles:
     """The columns that have each role. A role that the table lacks has none."""
 
-    policy: Names
-    task: Names
-    scene: Names
-    run: Names
-    step: Names
-    repeats: Names
-    by: Names
+    policy: ColumnNames
+    task: ColumnNames
+    scene: ColumnNames
+    run: ColumnNames
+    step: ColumnNames
+    repeats: ColumnNames
+    # The column for each of whose labels there is a result of its own.
+    by: ColumnNames
     # A unit that holds several scenes, such as a building.
-    cluster: Names
+    cluster: ColumnNames
     # One of "scene", "run", "task" and "cluster", if the user chose it.
     unit: str | None
     # Columns that were given up, as `seed` is by `run=None`.
-    ignored: Names
+    ignored: ColumnNames
 
     @property
     def claimed(self) -> set[str]:
@@ -45,6 +47,7 @@ class Roles:
         return " and ".join(map(str, getattr(self, role))) or role
 
     def with_usual_repeats(self, table: pd.DataFrame) -> "Roles":
+        """With any free column called `episode`, `rollout` or `sample` among the repeats."""
         free = (column for column in table.columns if column not in self.claimed)
         usual = [column for column in free if str(column).strip().lower() in _USUAL_REPEATS]
         return replace(self, repeats=(*self.repeats, *usual))
@@ -64,7 +67,7 @@ def find_roles(
     for role in USUAL_NAMES:
         if role not in named:
             found[role] = _by_name(role, table, free, options.get("unit"))
-        elif not named[role]:
+        elif not named[role]:  # Given as None, so every column that suits the role is given up.
             while others := candidates(role, (name for name in free if name not in ignored)):
                 ignored += others
     # A table by task is still one of tasks, and seeds that are repeats are still runs.
@@ -76,11 +79,11 @@ def find_roles(
     return _with_unit(roles, table, scores, options.get("unit"))
 
 
-def _names(value: object) -> Names:
+def _names(value: object) -> ColumnNames:
     return () if value is None else tuple(one_or_more(value))
 
 
-def _check(table: pd.DataFrame, named: Mapping[str, Names]) -> None:
+def _check(table: pd.DataFrame, named: Mapping[str, ColumnNames]) -> None:
     """Each name is that of one column, and no column has two roles."""
     if not isinstance(table, pd.DataFrame):
         raise ValueError(
@@ -101,29 +104,28 @@ def _check(table: pd.DataFrame, named: Mapping[str, Names]) -> None:
                     " to name one of the columns ",
                     f"{some(table.columns, 20)} exactly once, got {column!r}.",
                 )
-            pair = {owners.setdefault(column, option), option}
-            if len(pair) > 1 and pair not in ({"task", "by"}, {"run", "repeats"}):
+            owner = owners.setdefault(column, option)
+            if owner != option and {owner, option} not in _MAY_SHARE_A_COLUMN:
                 raise Refusal(
                     "Expected ",
-                    Option(owners[column]),
+                    Option(owner),
                     " and ",
                     Option(option),
                     f" each to name another column, got {column!r} for both.",
                 )
 
 
-def _by_name(role: str, table: pd.DataFrame, free: Sequence[str], unit: object) -> Names:
+def _by_name(role: str, table: pd.DataFrame, free: Sequence[str], unit: object) -> ColumnNames:
+    """The one of the `free` columns whose name suits `role`, if any. Raises if several do."""
     found = candidates(role, free)
     if role == "step" and unit in found:
         return ()
     if len(set(found)) > 1:
-        choose = Option(role, found[0])
         raise Refusal(
             "The columns ",
             Several.quoted(found),
-            f" could each be the {role}. Choose one, as ",
-            "in ",
-            choose,
+            f" could each be the {role}. Choose one, as in ",
+            Option(role, found[0]),
             ", or none with ",
             Option(role, None),
             ".",
@@ -132,7 +134,11 @@ def _by_name(role: str, table: pd.DataFrame, free: Sequence[str], unit: object) 
     return tuple(name for name in found[:1] if table[name].notna().to_numpy().any())
 
 
-def _with_unit(roles: Roles, table: pd.DataFrame, scores: Sequence[str], unit: Any) -> Roles:
+def _with_unit(roles: Roles, table: pd.DataFrame, scores: Sequence[str], unit: str | None) -> Roles:
+    """Apply the option `unit`, which names a role, the column of a role, or another column.
+
+    Another column groups the scenes into clusters, or takes their place if there are none.
+    """
     if unit is None:
         return roles
     for role in "scene", "task", "run":

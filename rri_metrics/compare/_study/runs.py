@@ -8,13 +8,16 @@ import pandas as pd
 from jaxtyping import Float, Int
 
 from rri_metrics.compare._stats.sample import means_by, starts
-from rri_metrics.compare._study.columns import groups
+from rri_metrics.compare._study.columns import groups, rows_by_code
 
+# The roles that identify a run's score. A cluster is a unit of several scenes, such as a building.
 KEYS = ("policy", "task", "cluster", "scene", "run")
 
 
 @dataclass(frozen=True)
 class RunScores:
+    """A row for each run in each scene or task. Indexing picks rows, as in an array."""
+
     keys: pd.DataFrame  # The codes of `KEYS`.
     values: Float[np.ndarray, " runs *points"]
     rows: Int[np.ndarray, " runs"]  # How many of the table's rows are behind each value.
@@ -32,6 +35,10 @@ class RunScores:
         """Each run's group by `roles`, and one run of each group."""
         return groups(*map(self.codes, roles))
 
+    def count(self, roles: Sequence[str]) -> int:
+        """The number of groups by `roles`."""
+        return len(self.groups(roles)[1])
+
     def averaged(self, roles: Sequence[str]) -> "RunScores":
         """The mean of those that agree in `roles`, sorted by them. All other codes become 0."""
         group, examples = self.groups(roles)
@@ -44,6 +51,4 @@ class RunScores:
 
     def split(self, role: str) -> Iterator[tuple[int, "RunScores"]]:
         """Each code of `role`, with its runs."""
-        codes = self.codes(role)
-        each = np.split(codes.argsort(kind="stable"), np.bincount(codes).cumsum()[:-1])
-        return ((code, self[runs]) for code, runs in enumerate(each) if len(runs))
+        return ((code, self[runs]) for code, runs in rows_by_code(self.codes(role)).items())

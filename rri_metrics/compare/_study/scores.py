@@ -25,18 +25,18 @@ from rri_metrics.compare._study.options import (
 
 DROP = "drop"
 UNBOUNDED = (-math.inf, math.inf)
-# Human-normalised Atari scores pass this in single games, but not in most.
+# A score this large is taken to be raw. Human-normalised Atari scores pass it in few games.
 _NOT_NORMALISED = 10
 
 
 @dataclass(frozen=True)
-class Score:
+class StudyScore:
     """All numbers here are as they are shown: after `normalize` and `scale`."""
 
     name: str
     title: str
     sign: int  # 1 if higher is better, -1 if lower is, and 0 if that is not known.
-    factor: float
+    factor: float  # From `scale`.
     bounds: tuple[float, float]
     normalized: bool
     common_scale: bool  # Whether tasks may be averaged.
@@ -55,7 +55,7 @@ class Score:
 
     @property
     def better(self) -> str:
-        """To follow the title."""
+        """Such as " (lower is better)", to follow the title."""
         return {1: " (higher is better)", -1: " (lower is better)", 0: ""}[self.sign]
 
 
@@ -66,7 +66,7 @@ def resolve_score(
     ends: TaskEnds | None,
     scores: Sequence[str],
     options: Mapping[str, Any],
-) -> tuple[Score, Float[np.ndarray, " rows"]]:
+) -> tuple[StudyScore, Float[np.ndarray, " rows"]]:
     """The score and its values as shown. `ends` are what `normalize` maps to 0 and 1."""
     failed = for_score("failed", options.get("failed"), name, scores)
     if not (failed is None or is_number(failed) or failed == DROP):
@@ -93,16 +93,16 @@ def resolve_score(
         bounds = UNBOUNDED
     elif rate is not None:
         bounds = rate
+    elif ends is None and low >= 0 and names.is_distance(name):
+        bounds = (0, math.inf)
     else:
-        bounds = (
-            (0, math.inf) if ends is None and low >= 0 and names.is_distance(name) else UNBOUNDED
-        )
+        bounds = UNBOUNDED
 
     factor = by_score("scale", options.get("scale"), scores).get(name, 1)
     if not is_number(factor) or factor <= 0:
         raise expected("scale", "a positive finite number", factor)
     same_scale = flag("same_scale", options.get("same_scale", False))
-    score = Score(
+    score = StudyScore(
         name,
         title=str(by_score("titles", options.get("titles"), scores).get(name, name)),
         sign=sign,
@@ -118,6 +118,7 @@ def resolve_score(
 
 
 def _sign(name: str, scores: Sequence[str], options: Mapping[str, Any]) -> int:
+    """Which way is better, by the options or else by the name."""
     signs = set()
     for option, sign in ("higher_is_better", names.HIGHER), ("lower_is_better", names.LOWER):
         given = options.get(option, ())
@@ -142,12 +143,12 @@ def _ends_of_rate(
 
 
 def _checked_bounds(name: str, given: object, low: float, high: float) -> tuple[float, float]:
+    """The option `bounds` as two floats. `low` and `high` are the extremes of the values."""
     ends = list(given) if isinstance(given, Iterable) else []
     if len(ends) != 2 or not all(isinstance(end, Real | None) for end in ends):
         raise expected("bounds", "two numbers (low, high)", given)
-    least, most = (
-        far if end is None else float(end) for end, far in zip(ends, UNBOUNDED, strict=True)
-    )
+    least = -math.inf if ends[0] is None else float(ends[0])
+    most = math.inf if ends[1] is None else float(ends[1])
     if not least < most:
         raise expected("bounds", "two different numbers, the lower one first", given)
     if low < least or high > most:

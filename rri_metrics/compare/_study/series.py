@@ -13,7 +13,7 @@ from rri_metrics.compare._study.columns import Coded, Codes, as_numbers, coded_c
 from rri_metrics.compare._study.roles import Roles
 
 
-class Sorted(NamedTuple):
+class RowsAsSeries(NamedTuple):
     keys: pd.DataFrame  # A row for each series, with the code of each of its labels.
     series: Codes  # For each row.
     steps: Float[np.ndarray, " rows"] | None
@@ -27,7 +27,7 @@ def sort_rows(
     *,
     needs_steps: bool,
     has_budget: bool,
-) -> Sorted:
+) -> RowsAsSeries:
     """`values` are the scores. Raises if a column without a role tells experiments apart."""
     series, examples = groups(*(own.codes for own in labels.values()))
     keys = pd.DataFrame({role: own.codes[examples] for role, own in labels.items()})
@@ -40,12 +40,12 @@ def sort_rows(
     # Among steps, a row without a score is one of another score. Elsewhere it is a failed run.
     rows = np.ones(len(table), bool) if steps is None else scored
     if suspects and rows.any():
-        layout = factors.Layout(keys, series[rows], None if steps is None else steps[rows])
+        layout = factors.RowLayout(keys, series[rows], None if steps is None else steps[rows])
         for column in suspects:
             factors.refuse_factor(column[rows], layout, roles)
     if roles.scene and steps is not None:
         keys, series = _by_rollout(table, roles, keys, series, steps, has_budget=has_budget)
-    return Sorted(keys, series, steps)
+    return RowsAsSeries(keys, series, steps)
 
 
 def _steps(
@@ -56,8 +56,10 @@ def _steps(
     *,
     always: bool,
 ) -> Float[np.ndarray, " rows"] | None:
-    """They count only if some run has several."""
-    if not roles.step or (not always and series.max() + 1 == len(series)):
+    """Each row's step. Unless `always`, steps count only if some run has several."""
+    if not roles.step:
+        return None
+    if not always and series.max() + 1 == len(series):  # Each series is a single row.
         return None
     column = table[roles.step[0]]
     try:
@@ -75,10 +77,11 @@ def _steps(
 
 
 def _several_steps(steps: Float[np.ndarray, " rows"], series: Codes) -> bool:
+    """Whether some series has rows at different steps."""
     if not (known := np.isfinite(steps)).all():
         steps, series = steps[known], series[known]
     one_of_each = np.empty(series.max(initial=0) + 1)
-    one_of_each[series] = steps
+    one_of_each[series] = steps  # Whichever is written last will do.
     return bool((steps != one_of_each[series]).any())
 
 

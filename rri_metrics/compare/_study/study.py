@@ -18,6 +18,7 @@ from rri_metrics.compare._study.columns import (
     as_numbers,
     coded,
     plain,
+    rows_by_code,
 )
 from rri_metrics.compare._study.normalizing import MINMAX, TaskEnds, task_ends
 from rri_metrics.compare._study.options import (
@@ -29,14 +30,14 @@ from rri_metrics.compare._study.options import (
     one_or_more,
 )
 from rri_metrics.compare._study.roles import Roles, find_roles
-from rri_metrics.compare._study.scores import Score, resolve_score
+from rri_metrics.compare._study.scores import StudyScore, resolve_score
 from rri_metrics.compare._study.series import sort_rows
 
-OWN = "own"
+OWN = "own"  # As `at`: each run is scored at its own last step.
 _LABELS = ("by", "policy", "task", "cluster", "scene", "run")
 
 
-class Window(NamedTuple):
+class FinalWindow(NamedTuple):
     """What a final score is the mean of: so many logged steps, or else this share of the budget."""
 
     steps: int | None
@@ -55,17 +56,18 @@ class Study:
     series: Codes
     steps: Float[np.ndarray, " rows"] | None
     values: Mapping[str, Float[np.ndarray, " rows"]]
-    scores: Sequence[Score]
-    references: frozenset[int]
-    paired: bool | None
-    at: float | str | None
-    window: Window
+    scores: Sequence[StudyScore]
+    references: frozenset[int]  # The codes of the policies that do not compete.
+    paired: bool | None  # None leaves it to the kind of unit.
+    at: float | str | None  # A step, `OWN`, or None for the end of the shortest run.
+    window: FinalWindow
     confidence: float
-    textbook: bool
+    textbook: bool  # Whether intervals go without the margins for seeds and for skew.
     notes: Sequence[Note]
 
     @property
     def level(self) -> str:
+        """The confidence as text, such as "95%"."""
         return f"{100 * self.confidence:.10g}%"
 
     @property
@@ -78,37 +80,40 @@ class Study:
     def competes(self) -> Bool[np.ndarray, " series"]:
         """Whether each series has a say in the budget and in which scenes count."""
         others = ~self.keys["policy"].isin(self.references).to_numpy()
-        return others if others.any() else ~others
+        return others if others.any() else ~others  # If all are references, all have a say.
 
     def codes(self, role: str) -> Codes:
-        """For each series."""
+        """The code of each series' label in `role`."""
         return self.keys[role].to_numpy()
 
+    def quoted(self, policy: int) -> str:
+        """The name of the policy with this code, in quotes, for a message."""
+        return repr(str(self.labels["policy"][policy]))
+
     def find_policy(self, option: str, label: object) -> int:
+        """The code of the policy `label`. An error names the `option` that gave it."""
         return _find_policy(option, label, self.labels["policy"])
 
-    def described(self, keys: pd.DataFrame, ends: Iterable[str] | None = None) -> Several:
-        """Each row of `keys` as in "policy 'ppo', seed '2'", and then its part of `ends`."""
+    def described(self, keys: pd.DataFrame, endings: Iterable[str] | None = None) -> Several:
+        """Each row of `keys` as in "policy 'ppo', seed '2'", and then its text in `endings`."""
         roles = [role for role in _LABELS if role in keys and getattr(self.roles, role)]
-        texts = [
-            ", ".join(
+        texts = []
+        for row in keys[roles].to_numpy().tolist():
+            parts = [
                 f"{self.roles.name(role)} {str(self.labels[role][code])!r}"
                 for role, code in zip(roles, row, strict=True)
-            )
-            or "the run"
-            for row in keys[roles].to_numpy().tolist()
-        ]
-        if ends is not None:
-            texts = [f"{text} {end}" for text, end in zip(texts, ends, strict=True)]
+            ]
+            texts.append(", ".join(parts) or "the run")
+        if endings is not None:
+            texts = [f"{text} {ending}" for text, ending in zip(texts, endings, strict=True)]
         return Several(tuple(dict.fromkeys(texts)), "; ")
 
     def split(self, role: str) -> dict[int, "Study"]:
         """A study for each code of `role`."""
         if len(self.labels[role]) == 1:
             return {0: self}
-        codes = self.codes(role)[self.series]
-        each = np.split(codes.argsort(kind="stable"), np.bincount(codes).cumsum()[:-1])
-        return {code: self._of_rows(rows) for code, rows in enumerate(each) if len(rows)}
+        each = rows_by_code(self.codes(role)[self.series])
+        return {code: self._of_rows(rows) for code, rows in each.items()}
 
     def _of_rows(self, rows: Codes) -> "Study":
         used, series = np.unique(self.series[rows], return_inverse=True)
@@ -151,12 +156,12 @@ def resolve(
     )
 
     ends, notes = _normalizing(options.get("normalize"), values, roles, labels["task"], decimal)
-    shown = []
+    resolved = []
     for name in names:
         score, values[name] = resolve_score(
             name, values[name], labels["task"].codes, ends.get(name), names, options
         )
-        shown.append(score)
+        resolved.append(score)
 
     confidence, paired = options.get("confidence", 0.95), options.get("paired")
     if not is_number(confidence) or not 0 < confidence < 1:
@@ -169,7 +174,7 @@ def resolve(
         series,
         steps,
         values,
-        shown,
+        resolved,
         frozenset(_find_policy("reference", name, labels["policy"].labels) for name in references),
         paired=None if paired is None else flag("paired", paired),
         at=at,
@@ -224,12 +229,12 @@ def _checked_at(at: Any) -> float | str | None:
     return None if at is None else OWN
 
 
-def _window(last: Any, roles: Roles) -> Window:
+def _window(last: Any, roles: Roles) -> FinalWindow:
     if last is None:
-        return Window(1) if roles.scene else Window(None, 0.1)
+        return FinalWindow(1) if roles.scene else FinalWindow(None, 0.1)
     if is_number(last) and last >= 1 and last == int(last):
-        return Window(int(last))
+        return FinalWindow(int(last))
     percent = re.fullmatch(r"(\d+\.?\d*) ?%", str(last))
     if not percent or not 0 < float(percent[1]) <= 100:
         raise expected("last", "a count of steps, or a share such as '5%'", last)
-    return Window(None, float(percent[1]) / 100)
+    return FinalWindow(None, float(percent[1]) / 100)
