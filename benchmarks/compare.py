@@ -1,4 +1,4 @@
-"""The bootstrap against rliable, its memory, resolving a study, and commands on large files.
+"""The bootstrap against rliable, its memory, resolving a study, a report, and large files.
 
 Run `python -m benchmarks.compare`. The first run installs rliable in `.venv-rliable`, because it
 cannot be imported beside pandas 3.
@@ -20,7 +20,7 @@ import numpy as np
 import pandas as pd
 
 from benchmarks.measure import best_times, duration, print_table
-from rri_metrics.compare import aggregate_scores, learning_curves
+from rri_metrics.compare import aggregate_scores, learning_curves, write_report
 from rri_metrics.compare._study.compared import compared
 from rri_metrics.compare._study.study import resolve
 
@@ -165,6 +165,23 @@ def final_samples(table: pd.DataFrame) -> object:
     return compared(study, study.scores[0]).samples
 
 
+def whole_report() -> Iterator[list[str]]:
+    """Rising curves whose episodes end at their own steps, so the runs share no grid."""
+    shape = {"policy": 2, "task": 26, "seed": 5, "episode": 140}
+    generator = np.random.default_rng(0)
+    sizes = list(shape.values())
+    steps = generator.integers(500, 1_500, sizes).cumsum(axis=-1)
+    heights = generator.lognormal(0, 0.3, [*sizes[:-1], 1])
+    scores = heights * steps / steps.max() + generator.normal(0, 0.1, sizes)
+    table = tidy(scores, list(shape)).assign(step=steps.ravel())
+    with tempfile.TemporaryDirectory() as folder:
+        # With a common scale, the page has every section.
+        write = partial(write_report, table, "score", folder, baseline=0, same_scale=True)
+        (seconds,) = best_times(write, rounds=2)
+        page = Path(folder, "index.html").stat().st_size
+    yield [" x ".join(map(str, sizes)), duration(seconds), f"{page / 1e6:.1f} MB"]
+
+
 def large_files(rows: int, cap: int) -> Iterator[list[str]]:
     scores = np.random.default_rng(0).normal(size=(10, 1_000, rows // 10_000))
     table = tidy(scores, ["policy", "scene", "seed"])
@@ -212,6 +229,11 @@ def main(rows: int = 10**6, cap: int = 2 * 10**9) -> None:
         "Resolving a study of a million rows",
         ["rows", "labels", "pandas groupby", "rri_metrics", "times as long"],
         resolving(),
+    )
+    print_table(
+        "A whole report, with its figures and files",
+        ["policies x tasks x seeds x episodes", "time", "page"],
+        whole_report(),
     )
     print_table(
         f"rri-metrics compare on {rows:,} rows, with memory capped at {cap / 1e9:g} GB",
