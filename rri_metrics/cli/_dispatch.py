@@ -22,10 +22,12 @@ def dispatch(command: str, options: dict[str, Any]) -> None:
         return
     for own in dict.fromkeys(answer.notes):
         note(own)
-    print(render(answer, format, command), flush=True)
-    # Last, so that a failure here does not cost the result.
-    if plot is not None:
-        answer.plot()[0].savefig(plot, dpi=200)
+    # The result comes first in case the plot fails, and the plot is saved even if a pipe closes.
+    try:
+        print(render(answer, format, command), flush=True)
+    finally:
+        if plot is not None:
+            answer.plot()[0].savefig(plot, dpi=200)
 
 
 def _prepare_plot(path: str) -> None:

@@ -141,3 +141,14 @@ def test_json_version_1_keeps_its_keys(run):
     assert paired["differences"] == stored["differences"]
     assert paired["summary"][1] == stored["summary"][1]
     assert both["summary"][0] == pytest.approx(stored["summary"][0])
+
+
+def test_a_closed_pipe_does_not_cost_the_plot():
+    theirs, ours = os.pipe()
+    os.close(theirs)
+    command = [sys.executable, "-m", "rri_metrics", *COMPARE, "--plot", "a.svg"]
+    done = subprocess.run(
+        command, stdout=ours, env={**os.environ, "PYTHONPATH": str(ROOT)}, timeout=120
+    )
+    os.close(ours)
+    assert done.returncode == 1 and "<svg" in Path("a.svg").read_text()

@@ -151,6 +151,7 @@ def test_a_row_just_past_the_budget_beats_a_stale_one():
     table = logged(a=[[[(0, 0), (501_760, 50), (1_003_520, 100)]]], b=[[[(0, 0), (10**6, 80)]]])
     assert finals(table) == finals(table, at=10**6, last=1) == [100, 80]
     assert finals(table, at=990_000) == [50, 0]
+    assert "seed '0' at step 501,760 of 990,000" in notes_of(finals, table, at=990_000)
 
 
 def test_a_run_that_begins_with_empty_rows_can_still_diverge():

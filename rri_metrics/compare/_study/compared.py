@@ -80,7 +80,7 @@ class Compared:
                 " or ",
                 Option("unit", "task"),
                 ".",
-                " The table of policies compares them task by task.",
+                " To compare task by task, use policy_table or the command table.",
             )
 
     def by_task(self) -> dict[int, "Compared"]:

@@ -150,6 +150,8 @@ def _in_window(
     chosen: np.ndarray = log.steps == latest[log.series]
     if study.roles.scene:
         _refuse_merged_rollouts(study, log, chosen)
+    else:
+        notes += _stale_runs(study, log, latest, limits)
     if study.window.steps is None:
         # A hair short, or rounding would let in step 0.9 of 1.
         reach = study.window.share * (1 - 1e-9) * abs(np.where(log.sound, limits, 0))
@@ -165,6 +167,30 @@ def _in_window(
                 )
             )
     return chosen
+
+
+def _stale_runs(
+    study: Study,
+    log: LoggedScore,
+    latest: Float[np.ndarray, " series"],
+    limits: Float[np.ndarray, " series"],
+) -> list[Note]:
+    """Of runs that go on past the budget, but whose `latest` row within it is an old one."""
+    budgets = np.where(log.sound, limits, 0)
+    stale = log.sound & (log.ends > budgets) & (budgets - latest > _STALE * abs(budgets))
+    if not stale.any():
+        return []
+    pairs = zip(latest[stale], budgets[stale], strict=True)
+    steps = (f"at step {step:,.12g} of {budget:,.12g}" for step, budget in pairs)
+    return [
+        Note(
+            "With no row near the budget, these count by an earlier one: ",
+            study.described(study.keys[stale], steps),
+            ". For each run's own end, give ",
+            Option("at", OWN),
+            ".",
+        )
+    ]
 
 
 def _refuse_merged_rollouts(
