@@ -44,7 +44,7 @@ class FaceSearch:
         return faces, found - _turned(axes.swapaxes(0, 1), offsets)[:, 0].T, winners[faces]
 
     def _nearest(self, points: PointArray, known: FloatArray | float) -> IndexArray:
-        """The index of each triangle's nearest point, or -1 if none is closer than `known`."""
+        """The index of each triangle's nearest point, or -1 if all are farther than `known`."""
         nearest, winners = np.full(len(self.triangles), known), np.full(len(self.triangles), -1)
         distinct, _ = without_repeats(points)
         levels = _nested_balls(np.vstack([points[distinct].T, distinct]))
@@ -59,15 +59,13 @@ class FaceSearch:
             centres = _turned(axes, balls[:3] - self._origins.take(faces, axis=1)[:, None])
             offsets = _from_triangle(centres, *self._shapes.take(faces, axis=1))
             reached = np.sqrt(_dot(offsets, offsets))
-            least = reached.min(axis=0)
-            won = np.flatnonzero(least < nearest[faces])
-            np.minimum.at(nearest, faces[won], least[won])
-            won = won[least[won] == nearest[faces[won]]]  # A triangle may be in several pairs.
-            winners[faces[won]] = balls[3, reached[:, won].argmin(axis=0), won]
+            np.minimum.at(nearest, faces, reached.min(axis=0))  # A face may be in several pairs.
+            best = nearest.take(faces)
+            child, pair = np.divmod(np.flatnonzero(reached == best), len(faces))
+            winners[faces[pair]] = balls[3, child, pair]
             if level + 1 < len(levels):
                 lead = _lead(offsets, reached, _turned(axes, balls[4:7]), *balls[7:])
-                is_open = reached - lead < nearest[faces]
-                pair, child = np.divmod(np.flatnonzero(is_open.T), len(reached))
+                pair, child = np.divmod(np.flatnonzero((reached - lead < best).T), len(reached))
                 if len(pair):
                     pending.append((level + 1, faces[pair], parents[pair] * len(reached) + child))
         return winners
