@@ -45,7 +45,7 @@ REDUCE = {
     "last": lambda values: values[-1] if values else None,
     "max": lambda values: np.max(values) if values else None,
     "min": lambda values: np.min(values) if values else None,
-    "any": lambda values: float(any(x != 0 and not math.isnan(x) for x in values)),
+    "any": lambda values: float(any(values)) if all(map(math.isfinite, values)) else math.nan,
 }
 
 

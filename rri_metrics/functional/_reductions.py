@@ -88,8 +88,8 @@ def _taken(how: str, so_far: Array, values: Array) -> Array:
         extreme: Array = (xp.maximum if how == "max" else xp.minimum)(so_far, values)
         return extreme
     if how == "any":
-        flags: Array = xp.where(xp.abs(values) > 0, 1.0, so_far)  # NaN is false, as in any flag
-        return flags
+        flags = xp.where(xp.isfinite(values), xp.sign(xp.abs(values)), math.nan)
+        return _taken("max", so_far, flags)
     if isinstance(values, np.ndarray):
         return np.add(values, so_far, out=values)
     return values + so_far

@@ -271,6 +271,16 @@ def test_each_row_of_a_version_1_window_is_its_own_step():
     assert (before > 1, metric.compute()["b/episodes"]) == (True, 1000)
 
 
+@pytest.mark.parametrize("failure", [math.nan, math.inf, -math.inf])
+@pytest.mark.parametrize("call", ["update", "forward"])
+def test_a_flag_that_is_not_finite_shows_unless_it_is_masked(failure, call):
+    metric = EpisodeMetrics(3, autoreset="same_step", extras={"won": "any"}, groups=[*"abc"])
+    won = torch.tensor([[failure, failure, 0.0], [1.0, -2.0, 0.0]], requires_grad=True)
+    extras = {"won": (won, [[1, 0, 1], [1, 1, 1]])}
+    getattr(metric, call)(torch.ones(2, 3), [[0] * 3, [1] * 3], False, extras=extras)
+    np.testing.assert_equal([metric.compute()[f"{x}/won"].item() for x in "abc"], [math.nan, 1, 0])
+
+
 @pytest.mark.parametrize("window", [None, 9])
 def test_an_extra_is_nan_until_a_step_has_had_it(window):
     options = {"autoreset": "same_step", "extras": {"hit": "any", "cost": "sum"}}

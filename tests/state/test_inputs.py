@@ -97,7 +97,10 @@ def test_nan_in_a_mask_or_a_flag_is_false(case, convert):
     def as_floats(x):
         return convert(torch.where(x, -2.0, math.nan) if x.dtype is torch.bool else x)
 
-    check_whole(case, case.fed([each_tensor(as_floats, case.batch(0))]), [case.batch(0)])
+    batch = each_tensor(as_floats, case.batch(0))
+    if "extras" in case.labels:  # an extra is a value, and a NaN in it would show
+        batch[-1]["success"] = convert(case.batch(0)[-1]["success"] * -2.0)
+    check_whole(case, case.fed([batch]), [case.batch(0)])
 
 
 def test_masked_arrays_never_lose_their_masks():
