@@ -32,8 +32,16 @@ class Arguments:
     def passed_to(self, function: Callable[..., _T]) -> _T:
         if not self._from_bytes:
             return function(*self._args, **self._kwargs)
-        with _IndexAsMasks(self._from_bytes):
-            return function(*self._args, **self._kwargs)
+        try:
+            with _IndexAsMasks(self._from_bytes):
+                return function(*self._args, **self._kwargs)
+        except (IndexError, TypeError, RuntimeError) as error:
+            if "bool" not in str(error).lower():  # torch says so wherever it wants a mask
+                raise
+            raise ValueError(
+                f"`measure` failed: {error}. A `uint8` argument arrives as float64; call `.bool()` "
+                "on a mask, or `.long()` on indices."
+            ) from error
 
     def _prepared(self, name: str, value: object) -> object:
         if isinstance(value, Mapping):

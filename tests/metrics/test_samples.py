@@ -54,8 +54,12 @@ def test_bytes_index_as_a_mask_and_never_overflow():
     assert Given()(lambda x, done: {"a": x[done]}, x, done)["a"] == 100
     assert Given()(lambda x, done: {"a": x[None][:, done]}, x, done.numpy())["a"] == 100
     assert Given()(lambda a, b: {"a": (a - b) ** 2}, done * 0, done * 255)["a"] == 255**2 / 3
-    with raises(IndexError):  # and not the positions 1, 1 and 0
+    with raises(ValueError, match="`uint8`.*bool"):  # and not the positions 1, 1 and 0
         Given().update(lambda x, done: {"a": x[1 - done]}, x, done)
+    with raises(ValueError, match="`uint8`.*bool"):
+        Given().update(lambda x, done: {"a": x.where(~done, 0)}, x, done)
+    with raises(IndexError, match="out of bounds"):
+        Given().update(lambda x, done: {"a": x[3]}, x, done)
 
 
 def test_autocast_is_off():
