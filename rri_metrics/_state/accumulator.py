@@ -75,6 +75,8 @@ class Bundle(Accumulator):
 
 def map_tensors(change: Callable[[Tensor], Tensor], value: _T) -> _T:
     """`value` with `change` applied to every tensor in it."""
+    if isinstance(value, Tensor):
+        return cast(_T, change(value))
     if isinstance(value, tuple):
         if _are_labels(value):
             return cast(_T, value)
@@ -83,7 +85,7 @@ def map_tensors(change: Callable[[Tensor], Tensor], value: _T) -> _T:
     if isinstance(value, Accumulator):
         fields = value.fields().items()
         return type(value)(**{k: x if k == "keys" else map_tensors(change, x) for k, x in fields})
-    return cast(_T, change(value)) if isinstance(value, Tensor) else value
+    return value
 
 
 def _are_labels(items: tuple[object, ...]) -> bool:
@@ -93,10 +95,11 @@ def _are_labels(items: tuple[object, ...]) -> bool:
 
 def elements(value: object) -> int:
     """How many numbers the tensors in `value` hold."""
-    if isinstance(value, Accumulator):
-        return sum(elements(x) for name, x in value.fields().items() if name != "keys")
-    if isinstance(value, tuple) and _are_labels(value):
-        return len(value)
+    if isinstance(value, Tensor):
+        return value.numel()
     if isinstance(value, tuple):
-        return sum(map(elements, value))
-    return value.numel() if isinstance(value, Tensor) else 0
+        return len(value) if _are_labels(value) else sum(map(elements, value))
+    if isinstance(value, Accumulator):
+        names = value.__dataclass_fields__
+        return sum([elements(getattr(value, name)) for name in names if name != "keys"])
+    return 0

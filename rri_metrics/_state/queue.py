@@ -11,6 +11,9 @@ from rri_metrics._state.batches import MAX_ELEMENTS, Batch
 from rri_metrics._state.lanes import Lane
 
 MAX_BATCHES = 1024  # over all labels together
+# Only rows of one shape are joined. Where the shapes keep changing, as horizons do, the queue takes
+# so many times as much, or each batch would be measured alone.
+MIXED_FACTOR = 8
 
 # An accumulator is that of a batch which is measured already.
 QueueEntry: TypeAlias = Batch | Lane | Accumulator
@@ -32,7 +35,9 @@ class BatchQueue:
 
     def plus(self, entry: QueueEntry) -> "BatchQueue":
         if isinstance(entry, (Batch, Lane)):
-            load = entry.layout.load
+            load, last = entry.layout.load, self.newest
+            if isinstance(last, Batch) and last.layout.row_shapes != entry.layout.row_shapes:
+                load /= MIXED_FACTOR
         else:
             load = elements(entry) / MAX_ELEMENTS
         return BatchQueue(entry, self, self.length + 1, self.load + load)

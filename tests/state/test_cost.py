@@ -105,3 +105,12 @@ def test_a_fold_holds_few_large_parts_at_a_time(monkeypatch):
     batches.layout_of.cache_clear()
     assert metric.compute()["count"] == 80
     assert max(merged) <= 3
+
+
+def test_changing_horizons_wait_for_more_of_their_kind_but_not_for_ever():
+    metric, lengths = rm.SelectedRolloutMetrics(), []
+    for step in range(600):
+        metric.update(torch.ones(256, 17 + step % 32), 2.0, 1.0)
+        lengths.append(metric._store.now.queue.length)
+    assert 8 * 32 < max(lengths) < 16 * 32
+    assert metric.compute()["return_h"] == sum(17 + step % 32 for step in range(600)) / 600
