@@ -10,18 +10,25 @@
 | `config` | different options never mix |
 | `checkpoint`, `packing` | what a release stored loads exactly |
 | `devices` | CUDA's streams and graphs, and `meta` |
+| `forks` | no hang on torch's threads in a forked child |
 | `tracing` | `torch.compile` and `torch.export` around the caller |
 | `adapter` | TorchMetrics' interface, and a model that owns a metric |
 | `metric`, `means`, `carrying` | the bases that metrics are written on |
+
+The way of a batch: `update` checks it and *stages* it, which puts a copy in the store's queue. When
+the queue is full or someone reads, it is *folded*: its batches are joined, *measured* into an
+accumulator, and merged into the one that is *held*. A metric's *home* is the device of that
+accumulator, and its *local* value is what it carries between batches, such as running episodes.
 """  # noqa: E501
 
 from rri_metrics._state.accumulator import Bundle, StateKey
 from rri_metrics._state.batches import Batch
 from rri_metrics._state.bundles import Collected, EpisodeState, Sketch, Tracked
 from rri_metrics._state.carrying import CarryingMetric
-from rri_metrics._state.checkpoint import stored
+from rri_metrics._state.checkpoint import stored, without_nonfinite
 from rri_metrics._state.config import different
 from rri_metrics._state.counts import Counts
+from rri_metrics._state.forks import serial_on_host
 from rri_metrics._state.groups import GroupedState
 from rri_metrics._state.lanes import Lane, with_lanes
 from rri_metrics._state.means import MomentsMetric, RowSamples
@@ -64,8 +71,10 @@ __all__ = [
     "eager",
     "ignores_samples",
     "key_name",
+    "serial_on_host",
     "stored",
     "synced",
     "with_lanes",
+    "without_nonfinite",
     "writes",
 ]

@@ -18,6 +18,7 @@ from torchmetrics.utilities.exceptions import TorchMetricsUserError
 from rri_metrics._state import checkpoint
 from rri_metrics._state.accumulator import Accumulator
 from rri_metrics._state.devices import refuse_graph_capture
+from rri_metrics._state.forks import serial_after_fork, serial_on_host
 from rri_metrics._state.packing import Content, unpack
 from rri_metrics._state.store import MetricStore, Snapshot
 from rri_metrics._state.sync import Gather, Group
@@ -106,6 +107,10 @@ class Adapter(Metric):
     @eager
     def forward(self, *args: object, **kwargs: object) -> Any:
         """Like `update`, and returns what `compute` would give for this batch alone."""
+        return serial_after_fork(self._device, lambda: self._forward(*args, **kwargs))
+
+    def _forward(self, /, *args: object, **kwargs: object) -> object:
+        # The batch goes into an empty store. Only once all has succeeded does it join our own.
         trial = self._store.trial()
         start = trial.now
 
@@ -136,6 +141,7 @@ class Adapter(Metric):
         self._reduce_states(state)
 
     @eager
+    @serial_on_host
     def _reduce_states(self, incoming_state: Content) -> None:
         source = "the merged metric"
         self._absorb(unpack(incoming_state.get("_packed"), source), source)
@@ -161,7 +167,7 @@ class Adapter(Metric):
             result = type(self).compute(self._view_for(compute, "compute"), *args, **kwargs)
             return map_result(Tensor.clone, result)  # the caller may write to it
 
-        return eager(on_all_ranks)
+        return eager(serial_on_host(on_all_ranks))
 
     def _view_for(self, method: Callable[..., object], name: str | None = None) -> Self:
         if self._shown is not None:
@@ -182,6 +188,7 @@ class Adapter(Metric):
         """`Metric.__init__` assigns it."""
 
     @eager
+    @serial_on_host
     def sync(
         self,
         dist_sync_fn: Gather | None = None,
@@ -269,6 +276,7 @@ class Adapter(Metric):
         self._open(state["_store"])
 
     @eager
+    @serial_on_host
     def __deepcopy__(self, memo: dict[int, object]) -> Self:
         twin = memo[id(self)] = object.__new__(type(self))
         state = copy.deepcopy(self.__getstate__(), memo)

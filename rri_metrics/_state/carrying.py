@@ -13,8 +13,8 @@ from rri_metrics._state.queue import QueueEntry
 from rri_metrics._state.store import Snapshot
 
 _A = TypeVar("_A", bound=Accumulator)
-_L = TypeVar("_L")
-_G = TypeVar("_G")
+_L = TypeVar("_L")  # the local value
+_G = TypeVar("_G")  # what a step is given
 
 
 class CarryingMetric(MergeableMetric[_A], Generic[_A, _L]):

@@ -7,8 +7,8 @@ Its content, which `packing.py` turns into bytes, is:
 - `local`: a list of what belongs to one rank, in an order that each kind fixes;
 - `rank`: the rank that saved it.
 
-Version 2 changed the state of episodes and the meaning of a curve's counts. Those metrics read
-version 1 in `_upgraded`.
+Version 2 changed the state of episodes and no longer counts an absent curve point or entropy as
+not finite. Those metrics read version 1 in `_upgraded`.
 """
 
 import warnings
@@ -23,7 +23,7 @@ from rri_metrics._state.accumulator import Accumulator
 from rri_metrics._state.bundles import Collected, EpisodeState, Sketch, Tracked
 from rri_metrics._state.counts import Counts
 from rri_metrics._state.groups import GroupedState
-from rri_metrics._state.moments import Moments
+from rri_metrics._state.moments import MomentColumns, Moments
 from rri_metrics._state.packing import Content, as_bytes, as_tuples, pack, unpack
 from rri_metrics._state.recent import Recent
 from rri_metrics._state.rows import Rows
@@ -63,6 +63,14 @@ def restored(like: _A, saved: Content) -> _A:
             for name, x in fields
         )
     )
+
+
+def without_nonfinite(content: Content) -> Content:
+    """The content of a `Moments` state, as if its samples that are not finite had been masked."""
+    columns = MomentColumns(*content["state"]["table"].unbind(1))
+    none = torch.zeros_like(columns.size)
+    table = torch.stack(columns._replace(nonfinite=none, nonfinite_total=none), 1)
+    return content | {"state": content["state"] | {"table": table}}
 
 
 def entries(packed: Tensor, prefix: str) -> dict[str, Tensor]:

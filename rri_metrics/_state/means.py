@@ -8,6 +8,7 @@ from torch import Tensor
 
 from rri_metrics._inputs import Array
 from rri_metrics._state.batches import Batch, joined
+from rri_metrics._state.forks import serial_after_fork
 from rri_metrics._state.metric import MergeableMetric
 from rri_metrics._state.moments import Moments
 from rri_metrics._state.queue import QueueEntry
@@ -82,7 +83,8 @@ class MomentsMetric(MergeableMetric[Moments]):
         recorder = _Recorder(self._store, gradients)
         view_of(self, _store=recorder).update(*args, **kwargs)
         batches = joined(recorder.batches, self._home)
-        return [own for label, batch in batches for own in self._samples(label, *batch)]
+        samples = (own for label, batch in batches for own in self._samples(label, *batch))
+        return serial_after_fork(self._home, lambda: list(samples))
 
     def _computed_from(self, state: Moments) -> object:
         """For a wrapper: what `compute`, also a subclass's, gives for `state`."""

@@ -16,6 +16,7 @@ from jaxtyping import UInt8
 from torch import Tensor
 
 from rri_metrics._inputs import move
+from rri_metrics._state.forks import serial_on_host
 
 VERSION = 2
 
@@ -27,6 +28,7 @@ _MAGIC = b"RRIM"
 _DTYPES = {torch.float64: "<f8", torch.int64: "<i8", torch.uint64: "<u8", torch.bool: "|b1"}
 
 
+@serial_on_host
 def pack(content: Mapping[str, object], device: torch.device) -> UInt8[Tensor, "bytes"]:
     """Pack JSON data and tensors. No value is read, so `device` is not waited for."""
     data: list[Tensor] = []

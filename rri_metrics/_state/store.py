@@ -33,6 +33,7 @@ from rri_metrics._state.batches import (
     look_of,
 )
 from rri_metrics._state.devices import Streams, refuse_graph_capture
+from rri_metrics._state.forks import serial_after_fork
 from rri_metrics._state.lanes import Lane
 from rri_metrics._state.queue import BatchQueue, QueueEntry
 from rri_metrics._state.tracing import eager
@@ -98,7 +99,8 @@ class MetricStore:
             return self._measured(label, list(arrays), home)
         with torch._C._DisableFuncTorch():
             own = [refuse_vmap(x).detach() if isinstance(x, Tensor) else x for x in arrays]
-            return _detached(self._measured(label, own, home).trimmed())
+            measure = partial(self._measured, label, own, home)
+            return serial_after_fork(home, lambda: _detached(measure().trimmed()))
 
     def checked_entry(
         self, check: Callable[..., Sequence[Array | None]], given: Sequence[object], axes: int
@@ -186,7 +188,7 @@ class MetricStore:
         self._streams.meet(now.home)
         if not now.queue.length:
             return now
-        held = self._total(self._parts(now)).trimmed()
+        held = serial_after_fork(now.home, lambda: self._total(self._parts(now)).trimmed())
         self._streams.meet(now.home)
         return Snapshot(held, now.local, BatchQueue(), now.synced, now.empty, now.home)
 

@@ -12,7 +12,7 @@ from torch import Tensor
 from rri_metrics._host import on_host
 from rri_metrics.functional._numerics import namespace, quietly, suits_numpy
 
-_ArrayT = TypeVar("_ArrayT", Tensor, np.ndarray)
+_Tables = TypeVar("_Tables", Tensor, np.ndarray)
 _NOTHING = {"sum": 0.0, "amin": math.inf, "amax": -math.inf}
 
 
@@ -48,7 +48,7 @@ def merged(tables: Float64[Tensor, "parts keys 7"]) -> Float64[Tensor, "keys 7"]
     return _merged(tables.sum(0), tables.detach())
 
 
-def _merged(summed: _ArrayT, tables: _ArrayT) -> _ArrayT:
+def _merged(summed: _Tables, tables: _Tables) -> _Tables:
     """Put right the columns of `summed` that are no sums."""
     size, total, low, high = (tables[..., column] for column in (0, 1, 3, 4))
     # Chan's rule: add the spread of the parts' means about the common mean.

@@ -11,6 +11,7 @@ from typing import Any, TypeVar, cast
 from torch import Tensor
 from torchmetrics.utilities.exceptions import TorchMetricsUserError
 
+from rri_metrics._state.forks import serial_on_host
 from rri_metrics._state.tracing import eager
 
 _T = TypeVar("_T")
@@ -59,7 +60,7 @@ def synced(method: _F) -> _F:
     def on_all_ranks(self: Any, *args: object, **kwargs: object) -> object:
         return method(self._view_for(method), *args, **kwargs)
 
-    return eager(cast(_F, on_all_ranks))
+    return eager(cast(_F, serial_on_host(on_all_ranks)))
 
 
 def ignores_samples(method: _F) -> _F:

@@ -17,17 +17,18 @@ from rri_metrics.functional._reductions import Extras, having_values
 from rri_metrics.functional._running import Running, StepRules, afresh, writable
 
 # The rewards, terminated, truncated, the rewards' mask and the extras: of one step, or time first.
-Steps: TypeAlias = tuple[Array, Array, Array, Array | None, Extras | None]
+EnvSteps: TypeAlias = tuple[Array, Array, Array, Array | None, Extras | None]
 
 # The next running episodes, and None or columns with a row per episode, in the order of their ends:
 # the environment, number, return, discounted return, length, terminated, the blocks of the extras
 # and, if the rules are `timed`, `Running.clock`. Tensors have a row for every step of every
 # environment, of length 0 unless it is an end.
 Outcome: TypeAlias = tuple[Running, list[Array] | None]
+# The fields of a `Running` whose arrays are NumPy's.
 _InNumpy: TypeAlias = tuple[object, np.ndarray, np.ndarray, np.ndarray, np.ndarray, int]
 
 
-def advance(running: Running, rules: StepRules, steps: Steps) -> Outcome:
+def advance(running: Running, rules: StepRules, steps: EnvSteps) -> Outcome:
     """Take one step or a block. `running` and `steps` have the same type of array."""
     rewards, terminated, truncated, valid, extras = steps
     if extras is not None and len(terminated):
@@ -91,7 +92,7 @@ def end(running: Running, rules: StepRules, given: Sequence[Array]) -> Outcome:
     close: Callable[..., Outcome] = _close_in_numpy if isinstance(over, np.ndarray) else _close
     unskipped = running._replace(skipping=over ^ over)  # a pending skip waits for a real step
     after, ends = close(unskipped, rules, writable(running.sums), terminated & over, over)
-    if report and ends is not None:
+    if report and ends is not None:  # columns 2 to 4 are the two returns and the length
         ends[2:5] = quietly(_as_reported, *ends[2:5], *(x[ends[0]] for x in report), rules.gamma)
     return after._replace(skipping=after.skipping | running.skipping), ends
 
@@ -116,7 +117,8 @@ def _close(
     over = terminated | truncated | skipping
     ended = over ^ skipping
     counted, env = ended & ~missed, torch.arange(len(over), device=over.device)
-    ends = [env, number, sums[0], sums[1], sums[3] * counted, terminated, *sums[4:]]
+    returns, discounted, _, length, *blocks = sums
+    ends = [env, number, returns, discounted, length * counted, terminated, *blocks]
     if rules.timed:
         ends.append(torch.full_like(env, clock))
     skipping = {"next_step": ended, "never": over}.get(rules.autoreset, skipping)
@@ -142,15 +144,16 @@ def _close_in_numpy(
     ended = terminated | truncated
     if flagged:
         if skips:
-            ended = ended > skipping
+            ended = ended > skipping  # for flags, `a > b` is `a & ~b` in one operation
         counted = ended
         if missed.tobytes() != all_false:
             counted, missed = ended > missed, missed > ended
         env = counted.nonzero()[0]
         if len(env):
-            ends = [env, number[env], sums[0][env], sums[1][env], sums[3][env], terminated[env]]
-            if len(sums) > 4:
-                ends += [block[env] for block in sums[4:]]
+            returns, discounted, _, length, *blocks = sums
+            ends = [env, number[env], returns[env], discounted[env], length[env], terminated[env]]
+            if blocks:
+                ends += [block[env] for block in blocks]
             if rules.timed:
                 ends.append(np.full(len(env), clock, np.int64))
             number = number.copy()

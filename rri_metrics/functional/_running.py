@@ -11,14 +11,14 @@ from rri_metrics.functional._reductions import Reductions
 
 
 class StepRules:
-    """The options that turn steps into episodes. With `timed`, an end also tells its step."""
+    """The options that turn steps into episodes. With `timed`, each end has its `clock`."""
 
     def __init__(
         self, autoreset: str, gamma: float, reductions: Sequence[str], timed: bool
     ) -> None:
         self.timed = timed
         self.autoreset, self.gamma, self.extras = autoreset, gamma, Reductions(reductions)
-        # As arrays, which NumPy takes faster than Python's numbers.
+        # Gamma and 1 as arrays, which NumPy takes faster than Python's numbers.
         self.operands = np.array(gamma), np.array(1, np.int64)
         blocks = (fresh for _, fresh in self.extras.blocks)
         self.fresh = [np.array(x) for x in (0.0, 0.0, 1.0, np.int64(0), *blocks)]  # of `sums`
@@ -34,11 +34,12 @@ class Running(NamedTuple):
     missed: Array  # the episode began before we looked, so it will not count
     number: Array  # of the episodes that have counted
     seen: Array  # for each extra, whether any step has had a value
-    clock: int  # the steps so far
+    clock: int  # the steps so far, by which a window tells which episodes ended together
 
     @property
     def has_steps(self) -> Array:
-        return (self.sums[3] > 0) & ~self.skipping
+        _, _, _, length, *_ = self.sums
+        return (length > 0) & ~self.skipping
 
     def mapped(self, change: Callable[[Array], Array]) -> "Running":
         skipping, missed, number, seen = map(change, self[1:5])

@@ -26,19 +26,20 @@ from rri_metrics._state import (
     eager,
     ignores_samples,
     key_name,
+    serial_on_host,
     synced,
     with_lanes,
     writes,
 )
 from rri_metrics._typing import Self
 from rri_metrics.metrics import _progress
-from rri_metrics.metrics._names import HISTOGRAM, SCALAR, AgentKey, Names, names_in
+from rri_metrics.metrics._names import HISTOGRAM, SCALAR, AgentKey, LoggedNames, names_in
 from rri_metrics.metrics._progress import Progress
 
 _NUMBERS = (float, int, np.floating, np.integer)
 
 
-class BaseMetrics(CarryingMetric[Tracked, Names]):
+class BaseMetrics(CarryingMetric[Tracked, LoggedNames]):
     """The abstract base of `AgentMetrics` and `MultiAgentMetrics`.
 
     A registered name without data is NaN. A name that would give an `agent/...` key, or the key of
@@ -73,7 +74,7 @@ class BaseMetrics(CarryingMetric[Tracked, Names]):
         if self._agents:
             options["agent_ids"] = list(self._agents)
         empty = Tracked(Moments.empty(), Windows(size), Moments.empty())
-        super().__init__(empty, options, Names(self._agents), **metric_kwargs)
+        super().__init__(empty, options, LoggedNames(self._agents), **metric_kwargs)
         self.steps = 0
         self.steps_per_second = 0.0
         self.scores: list[Any] = []
@@ -236,10 +237,10 @@ class BaseMetrics(CarryingMetric[Tracked, Names]):
         # A number may be logged during a graph capture, where no stream may wait for another.
         self._advance(lambda names, new: (names.plus(new), entries), wanted, reads_tensors=False)
 
-    def _names(self) -> Names:
+    def _names(self) -> LoggedNames:
         if self._shown is None and not self._is_synced:
             return self._local
-        return Names.of(self._state, self._agents)
+        return LoggedNames.of(self._state, self._agents)
 
     @eager
     def _get_mean(self, key: AgentKey) -> float:
@@ -248,6 +249,7 @@ class BaseMetrics(CarryingMetric[Tracked, Names]):
         return float(scalars[row : row + 1].mean())
 
     @eager
+    @serial_on_host
     def _get_histogram(self, key: AgentKey) -> np.ndarray | None:
         windows = self._own_state().windows
         _position(key, windows, "histogram")
@@ -264,19 +266,19 @@ class BaseMetrics(CarryingMetric[Tracked, Names]):
 
     def _merged(self, *parts: Tracked) -> Tracked:
         merged = super()._merged(*parts)
-        names = Names.of(merged, self._agents)
+        names = LoggedNames.of(merged, self._agents)
         if not self._agents:
             return merged
         # A name has a key for every agent, also for those that never logged it.
         return self._blank(names, merged.scalars.table.device).merge(merged)
 
-    def _blank(self, names: Names, device: torch.device) -> Tracked:
+    def _blank(self, names: LoggedNames, device: torch.device) -> Tracked:
         scalars, windows = (names.keys_of(names.of_kind(kind)) for kind in (SCALAR, HISTOGRAM))
         size = self._empty.windows.size
         blank = Moments.empty(scalars, device), Windows.empty(size, windows)
         return Tracked(*blank, Moments.empty((), device))
 
-    def _after_reset(self, local: Names) -> tuple[Tracked, Names]:
+    def _after_reset(self, local: LoggedNames) -> tuple[Tracked, LoggedNames]:
         return self._blank(local, self._home), local
 
     def _progress(self) -> Progress:
@@ -287,14 +289,14 @@ class BaseMetrics(CarryingMetric[Tracked, Names]):
         progress = at(self._home, self._progress().moments(self._agents))
         return replace(super()._reported(samples), progress=progress)
 
-    def _to_save(self, local: Names) -> Progress:
+    def _to_save(self, local: LoggedNames) -> Progress:
         return self._progress()
 
-    def _loaded_local(self, saved: Sequence[object], state: Tracked, source: str) -> Names:
-        return Names.of(state, self._agents)
+    def _loaded_local(self, saved: Sequence[object], state: Tracked, source: str) -> LoggedNames:
+        return LoggedNames.of(state, self._agents)
 
-    def _after_merge(self, local: Names, state: Tracked) -> Names:
-        return Names.of(state, self._agents)
+    def _after_merge(self, local: LoggedNames, state: Tracked) -> LoggedNames:
+        return LoggedNames.of(state, self._agents)
 
     def _load(self, content: Content, source: str) -> None:
         super()._load(content, source)

@@ -9,7 +9,14 @@ from torch import Tensor
 from rri_metrics._inputs import TensorLike, as_mask, as_operand, wrong_shape
 from rri_metrics._options import choice, whole_number
 from rri_metrics._plotting import figure_and_axes, plain_text
-from rri_metrics._state import Content, MomentColumns, Moments, MomentsMetric, RowSamples, synced
+from rri_metrics._state import (
+    Content,
+    Moments,
+    MomentsMetric,
+    RowSamples,
+    synced,
+    without_nonfinite,
+)
 from rri_metrics._typing import Axes, Figure, PlotValue
 from rri_metrics.functional._curves import AREAS, hold_last
 
@@ -67,10 +74,7 @@ class CurveMetrics(MomentsMetric):
 
     def _upgraded(self, content: Content) -> Content:
         """Version 1 counted absent values as not finite."""
-        columns = MomentColumns(*content["state"]["table"].unbind(1))
-        none = torch.zeros_like(columns.size)
-        table = torch.stack(columns._replace(nonfinite=none, nonfinite_total=none), 1)
-        return content | {"state": content["state"] | {"table": table}}
+        return without_nonfinite(content)
 
     @synced
     def curve(self) -> Curve:

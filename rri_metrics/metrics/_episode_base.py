@@ -20,6 +20,7 @@ from rri_metrics._state import (
     Content,
     Counts,
     EpisodeState,
+    MomentColumns,
     different,
     stored,
 )
@@ -36,7 +37,8 @@ class EpisodeBase(CarryingMetric[EpisodeState, Running]):
 
     _kind = "episodes"
     _format: StepFormat
-    _groups: tuple[str, ...] | None
+    _groups: tuple[str, ...] | None  # each environment's label
+    _keys: tuple[str, ...]  # of the means over all episodes; the extras come last
 
     # Following the steps
 
@@ -65,6 +67,7 @@ class EpisodeBase(CarryingMetric[EpisodeState, Running]):
     # The state
 
     def _with_local(self, state: EpisodeState, local: Running) -> EpisodeState:
+        """The state learns which extras this rank's steps have had, also in running episodes."""
         if not self._format.extras:
             return state
         had = state.had.values
@@ -105,13 +108,18 @@ class EpisodeBase(CarryingMetric[EpisodeState, Running]):
             widest = dict(zip(blank.recent.keys, blank.recent.widest, strict=True))
             most = [widest.get(key, 1) for key in old["keys"]]
             state["recent"] = old | {"step": step, "widest": most}
+            has_samples = old["valid"].any(0)
         else:
             state["totals"] = old
-        state["had"] = {"values": torch.ones_like(blank.had.values)}
+            columns = MomentColumns(*old["table"][: len(self._keys)].unbind(1))
+            has_samples = columns.size + columns.nonfinite > 0
+        # It did not note which extras a step has had. A sum of 0 may be a true one, so it stays.
+        had = has_samples[len(self._keys) - len(self._format.extras) :]
+        state["had"] = {"values": had.long()}
         local = content.get("local")
-        return content | {"state": state, "local": local and self._upgraded_local(local)}
+        return content | {"state": state, "local": local and self._upgraded_local(local, had)}
 
-    def _upgraded_local(self, saved: Sequence[Any]) -> list[object]:
+    def _upgraded_local(self, saved: Sequence[Any], had: Tensor) -> list[object]:
         returns, discounted, length, skipping, number = saved[:5]
         extras, groups = saved[5:] or ((), None)
         values, counts, reductions = extras[::2], extras[1::2], self._format.rules.extras
@@ -119,8 +127,9 @@ class EpisodeBase(CarryingMetric[EpisodeState, Running]):
         if reductions.counted:
             blocks.append([counts[i].double() for i in reductions.counted])
         sums = [returns, discounted, length, *(torch.stack(columns, 1) for columns in blocks)]
-        seen = torch.tensor([bool(count.any()) for count in counts], dtype=torch.bool, device="cpu")
-        return [sums, skipping, torch.zeros_like(skipping), number, seen, 0, groups]
+        seen = had | had.new_tensor([bool(count.any()) for count in counts])
+        missed, clock = torch.zeros_like(skipping), 0
+        return [sums, skipping, missed, number, seen, clock, groups]
 
 
 def on_device(array: Array, device: torch.device) -> Tensor:

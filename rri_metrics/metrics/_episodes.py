@@ -55,9 +55,9 @@ class EpisodeMetrics(EpisodeBase):
         episodes_per_env: Count only each environment's first so many episodes after a `reset()`.
         agent_ids: Rewards then have a last axis of agents, and return keys end in `/<agent>`.
         extras: The names of more values per step, and how an episode reduces each: `"sum"`,
-            `"mean"`, `"last"`, `"max"`, `"min"` or `"any"`, which reads flags and so takes NaN
-            as false. An episode without a value has a `"sum"` and an `"any"` of 0, and is left out
-            of the others. An extra is NaN until some step has had it.
+            `"mean"`, `"last"`, `"max"`, `"min"` or `"any"` (whether one is nonzero; NaN if one
+            is not finite). An episode without a value has a `"sum"` and an `"any"` of 0, and is
+            left out of the others. An extra is NaN until some step has had it.
         window: Keep only each rank's fewest newest whole steps that hold so many episodes, for
             each group. `merge_state` takes the other metric's steps as the newer ones.
         groups: One label per environment of this rank, such as its task. It adds `<group>/<key>`,
@@ -114,7 +114,9 @@ class EpisodeMetrics(EpisodeBase):
             Recent.empty(window or 0, sizes if window else {}, len(self._keys)),
             Counts(torch.zeros(len(own.extras), dtype=torch.int64, device="cpu")),
         )
-        self._behind = [0]  # the environment that kept `finished` false the last time
+        # `finished` looks first at the environment that kept it false the last time. It is in a
+        # list, because assigning to an attribute of a Module is slow.
+        self._behind = [0]
         super().__init__(empty, options, own.start(), **metric_kwargs)
 
     @property
@@ -194,6 +196,7 @@ class EpisodeMetrics(EpisodeBase):
         self._change_local(lambda own: restart(placed_like(own, where), rules, where, mid_episode))
 
     def _measure(self, _: None, *columns: Tensor) -> EpisodeState:
+        """The state of some ends of episodes, in the columns of an `Outcome`."""
         env, number, returns, discounted, length, terminated, *blocks = columns
         step = blocks.pop() if self.window else None
         counted = length > 0
@@ -221,11 +224,12 @@ class EpisodeMetrics(EpisodeBase):
             moments = grouped_moments(
                 self._keys, rows.samples.T, rows.valid.T, rows.keys, rows.group
             )
-        self._check_names([key[0] for key in moments.keys[:: len(self._keys)][1:]])
-        if self._format.extras:  # one that no step has had has no samples, where episodes gave 0
-            had = torch.nn.functional.pad(state.had.values, (len(self._keys), 0), value=1)
-            keep = had[-len(self._keys) :].repeat(len(moments.keys) // len(self._keys)) > 0
-            moments = moments.where(keep)
+        # Other ranks may have brought groups of their own.
+        self._check_names([*dict.fromkeys(x[0] for x in moments.keys if isinstance(x, tuple))])
+        if self._format.extras:  # episodes gave a sum of 0 also for one that no step has had
+            had = state.had.values > 0
+            keep = torch.cat([had.new_ones(len(self._keys) - len(had)), had])
+            moments = moments.where(keep.repeat(len(moments.keys) // len(self._keys)))
         return with_mean_over_groups(moments)
 
     def _check_names(self, labels: list[str]) -> None:
@@ -239,7 +243,7 @@ class EpisodeMetrics(EpisodeBase):
         moments, result = self._moments(), dict[str, Tensor]()
         means, sizes = list(moments.means().items()), moments.columns.size.long()
         length, width = self._keys.index("length"), len(self._keys)
-        for first in range(0, len(means), width):
+        for first in range(0, len(means), width):  # all episodes, each group, the groups' means
             result.update(means[first : first + width])
             label = moments.keys[first][:1] if first else ()
             if label != (OVER_GROUPS,):

@@ -12,7 +12,7 @@ AgentKey = tuple[str, ...]
 SCALAR, HISTOGRAM = "scalar", "histogram"
 
 
-class Names(NamedTuple):
+class LoggedNames(NamedTuple):
     """An immutable map from each key of the results to its name and kind.
 
     Each layer is less than half the size of the one before, so a new name copies little.

@@ -13,8 +13,8 @@ from rri_metrics.functional._rollouts import DEFAULT_RRI_EPSILON, check_rollouts
 _KEYS = ("return_h", "endpoint_gain", "endpoint_log_gain", "valid_steps", "valid_endpoint_rate")
 
 
-def _reading(key: str, column: str, doc: str) -> Any:
-    """An attribute with one number of the state."""
+def _tally(key: str, column: str, doc: str) -> Any:
+    """A property that reads one of the `MomentColumns` of `key`."""
 
     def read(self: "SelectedRolloutMetrics") -> Float32[Tensor, ""]:
         values: Tensor = getattr(self._state.columns, column)
@@ -50,16 +50,6 @@ class SelectedRolloutMetrics(MomentsMetric):
     eps: float
     min_initial_error: float
 
-    return_total = _reading("return_h", "total", "Sum of the finite returns.")
-    return_count = _reading("return_h", "size", "Number of finite returns.")
-    endpoint_gain_total = _reading("endpoint_gain", "total", "Sum of the finite gains.")
-    endpoint_gain_count = _reading("endpoint_gain", "size", "Number of finite gains.")
-    endpoint_log_gain_total = _reading("endpoint_log_gain", "total", "Sum of the finite log gains.")
-    endpoint_log_gain_count = _reading("endpoint_log_gain", "size", "Number of finite log gains.")
-    valid_steps_total = _reading("valid_steps", "total", "Number of valid steps.")
-    rollout_count = _reading("valid_steps", "size", "Number of trajectories.")
-    valid_endpoint_count = _reading("valid_endpoint_rate", "total", "Number of valid endpoints.")
-
     def __init__(
         self,
         gamma: float = 1.0,
@@ -87,10 +77,23 @@ class SelectedRolloutMetrics(MomentsMetric):
             final_error: $d_H$, likewise.
             valid_mask: The shape of `rewards`; nonzero is valid.
         """
+        # This queues a checked copy. `_samples` later gets many such batches joined into one.
         self._stage_checked(check_rollouts, rewards, initial_error, final_error, valid_mask, axes=2)
 
     def _samples(
         self, _: None, rewards: Tensor, initial: Tensor, final: Tensor, mask: Tensor | None
     ) -> list[RowSamples]:
+        """The formula: each trajectory's value under each key. The base class averages them."""
         options = self.gamma, self.eps, self.min_initial_error
         return [RowSamples(_KEYS, summary_rows(rewards, initial, final, mask, *options))]
+
+    # The sums and counts behind the means, read-only.
+    return_total = _tally("return_h", "total", "Sum of the finite returns.")
+    return_count = _tally("return_h", "size", "Number of finite returns.")
+    endpoint_gain_total = _tally("endpoint_gain", "total", "Sum of the finite gains.")
+    endpoint_gain_count = _tally("endpoint_gain", "size", "Number of finite gains.")
+    endpoint_log_gain_total = _tally("endpoint_log_gain", "total", "Sum of the finite log gains.")
+    endpoint_log_gain_count = _tally("endpoint_log_gain", "size", "Number of finite log gains.")
+    valid_steps_total = _tally("valid_steps", "total", "Number of valid steps.")
+    rollout_count = _tally("valid_steps", "size", "Number of trajectories.")
+    valid_endpoint_count = _tally("valid_endpoint_rate", "total", "Number of valid endpoints.")

@@ -7,6 +7,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from rri_metrics._inputs import TensorLike, as_mask, as_operand, move, widen, wrong_shape
+from rri_metrics._state import Content, without_nonfinite
 from rri_metrics.functional._ranking import entropy, judge_selection
 from rri_metrics.metrics._samples import SampleMetrics
 
@@ -87,3 +88,7 @@ class SelectionMetrics(SampleMetrics):
             "valid_candidate_rate": (widen(valid.sum(1)) / offered, always),
             "entropy": (entropy(widen(weights), valid), weighed),
         }
+
+    def _upgraded(self, content: Content) -> Content:
+        """Version 1 counted an absent entropy as not finite."""
+        return without_nonfinite(content)

@@ -16,7 +16,7 @@ from rri_metrics._inputs import (
     wrong_shape,
 )
 from rri_metrics._options import choice, distinct_names, non_negative, whole_number
-from rri_metrics.functional._episodes import Steps
+from rri_metrics.functional._episodes import EnvSteps
 from rri_metrics.functional._reductions import REDUCTIONS, Extras
 from rri_metrics.functional._running import Running, StepRules, start
 
@@ -63,7 +63,7 @@ class StepFormat:
         truncated: object,
         valid_mask: object,
         extras: object,
-    ) -> tuple[Steps, bool]:
+    ) -> tuple[EnvSteps, bool]:
         """The arguments of `update` as arrays or tensors, and whether all are surely NumPy's."""
         if (  # one step just as Gymnasium gives it
             valid_mask is None
@@ -128,19 +128,19 @@ class StepFormat:
         return np.ones(self.envs, bool) if mask is None else as_flags(self.per_env("mask", mask))
 
 
-def arrays_in(steps: Steps) -> list[Array]:
+def arrays_in(steps: EnvSteps) -> list[Array]:
     extras = steps[4]
     arrays = steps[:4] if extras is None else (*steps[:4], *extras.values, *extras.masks)
     return [x for x in arrays if x is not None]
 
 
-def map_steps(change: Callable[[Array], Array], steps: Steps) -> Steps:
+def map_steps(change: Callable[[Array], Array], steps: EnvSteps) -> EnvSteps:
     def changed(arrays: Iterable[Array | None]) -> list[Array | None]:
         return [x if x is None else change(x) for x in arrays]
 
     extras = steps[4]
     extras = extras and Extras(list(map(change, extras.values)), changed(extras.masks))
-    return cast(Steps, (*changed(steps[:4]), extras))
+    return cast(EnvSteps, (*changed(steps[:4]), extras))
 
 
 def _flags(name: str, value: object) -> Array:

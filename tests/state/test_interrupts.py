@@ -12,6 +12,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 
 import rri_metrics as rm
 from rri_metrics._state import lanes, queue
@@ -261,6 +262,38 @@ def test_a_subclass_may_reset_and_assign_in_compute(case):
         case.check(metric.compute(), [batch])
         case.check(metric.last, [batch])
         assert not metric.update_called
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_a_child_that_is_forked_after_torch_has_started_its_threads():
+    def child():
+        threads = torch.get_num_threads()  # some builds of OpenMP reset it in a child
+        for case in CASES.values():
+            batches = [case.batch(seed) for seed in range(2)]
+            metric = case.make()
+            metric.merge_state(case.fed(batches[:1]))
+            case.call(metric, batches[1])
+            twin = metric.clone()
+            twin.load_state_dict(saved(metric))
+            twin.describe()
+            case.check(twin.compute(), batches)
+        metric = rm.AgentMetrics()
+        for _ in range(100):  # small batches, which are large once they are joined
+            metric.log_histogram("action", np.ones(1000, np.float32))
+            metric.log("loss", np.ones(1000, np.float32))
+        assert (metric.get_histogram("action").sum(), metric.get_mean("loss")) == (100_000, 1)
+        assert torch.get_num_threads() == threads
+
+    process = multiprocessing.get_context("fork").Process(target=child)
+    torch.set_num_threads(2)
+    try:
+        torch.ones(2**20).sum()
+        process.start()
+    finally:
+        torch.set_num_threads(1)
+    process.join(60)
+    process.kill()
+    assert process.exitcode == 0
 
 
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")

@@ -1,5 +1,6 @@
 """Checkpoints of every released format still load. Run this module to write a new metric's file."""
 
+import math
 from dataclasses import replace
 from functools import partial
 
@@ -7,6 +8,7 @@ import pytest
 import torch
 from torch.utils._pytree import tree_map_only
 
+import rri_metrics as rm
 from rri_metrics._state.packing import VERSION
 from tests.state.cases import CASES, NAMES, draw_named, saved
 from tests.support import STORED
@@ -110,6 +112,31 @@ def test_a_checkpoint_without_nan_scores_counts_none():
         torch.load(path("CandidateRankingMetrics", 1), weights_only=True)["state_dict"]
     )
     assert metric.describe()["nan_score_rate"]["count"] == 0
+
+
+def loaded(metric, name):
+    metric.load_state_dict(torch.load(path(name, 1), weights_only=True))
+    return metric
+
+
+def test_an_entropy_that_version_1_had_as_absent_stays_absent():
+    """Two decisions, with the probabilities (0.5, 0.5) and (0, 0)."""
+    metric = loaded(rm.SelectionMetrics(), "SelectionMetrics-no-probability")
+    assert metric.compute()["entropy"].item() == pytest.approx(math.log(2))
+
+
+@pytest.mark.parametrize("window", [None, 5])
+def test_which_extras_count_as_had_after_version_1(window):
+    """One step that had no `cost`. It ended its episode in one file, and not in the other."""
+    costs = []
+    for name in ("ended", "running"):
+        metric = rm.EpisodeMetrics(1, autoreset="same_step", extras={"cost": "sum"}, window=window)
+        loaded(metric, f"EpisodeMetrics-{name}{'-window' if window else ''}")
+        for _ in range(2):
+            metric.update([1.0], [True], False, extras={"cost": ([7.0], [False])})
+            costs.append(metric.compute()["cost"].item())
+            metric.reset()
+    assert costs == pytest.approx([0, 0, math.nan, math.nan], nan_ok=True)
 
 
 if __name__ == "__main__":
