@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Sequence, Sized
 from contextlib import suppress
-from itertools import count
+from itertools import chain, count
 from operator import itemgetter
 from typing import SupportsIndex, TypeAlias, cast
 
@@ -16,7 +16,7 @@ from rri_metrics._state import RowLabels
 from rri_metrics.metrics._table_rows import coded_labels, label_column
 
 GroupLabels: TypeAlias = str | SupportsIndex | Tensor | np.ndarray | Iterable[object]
-_CHUNK = 4096  # labels that stay in the cache while they are looked up
+_CHUNK = 1024  # labels that stay in the cache while they are looked up
 
 
 def group_column(groups: object, name: str, shape: Sequence[int]) -> Array:
@@ -36,7 +36,7 @@ def group_column(groups: object, name: str, shape: Sequence[int]) -> Array:
                 f"`{name}` have shape {list(shape)}, and their first axis must be the batch's rows."
             )
     if isinstance(labels, list) and set(map(type, labels)) <= {str, int}:
-        return np.fromiter(labels, object, rows)
+        return np.asarray(groups, object)
     with suppress(ValueError):  # whose message is about a table's labels, which may be floats
         column = label_column("groups", groups, rows)
         if isinstance(column, Tensor) or float not in set(map(type, column)):
@@ -55,7 +55,9 @@ def coded_quickly(pieces: Sequence[RowLabels]) -> tuple[np.ndarray, np.ndarray]:
     code: defaultdict[object, int] = defaultdict(count().__next__)
     columns = (piece.tolist() if isinstance(piece, Tensor) else piece for piece in pieces)
     chunks = (own[at : at + _CHUNK] for own in columns for at in range(0, len(own), _CHUNK))
-    codes = np.concatenate([np.array(itemgetter(*chunk)(code), ndmin=1) for chunk in chunks])
+    # `itemgetter` is much faster than `map`, but gives no tuple for a single label.
+    found = (itemgetter(*own)(code) if len(own) > 1 else [code[own[0]]] for own in chunks)
+    codes = np.fromiter(chain.from_iterable(found), np.int64, sum(map(len, pieces)))
     return np.fromiter(code, object, len(code)), codes
 
 
