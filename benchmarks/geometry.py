@@ -69,8 +69,12 @@ def afresh(
 ) -> Iterator[np.ndarray]:
     """The same, with one call to each library per union."""
     cloud = next(offers)[0]
+    taken = {cloud.tobytes()}  # A view that was already added adds nothing.
     for candidates in offers:
-        unions = [np.concatenate([cloud, view]) for view in candidates]
+        unions = [
+            cloud if view.tobytes() in taken else np.concatenate([cloud, view])
+            for view in candidates
+        ]
         errors = np.array(
             [
                 igl.point_mesh_squared_distance(union, vertices, faces)[0].mean()
@@ -79,6 +83,7 @@ def afresh(
             ]
         )
         cloud = unions[errors.argmin()]
+        taken.add(candidates[errors.argmin()].tobytes())
         yield errors
 
 

@@ -39,7 +39,13 @@ def _encodable(text: str) -> str:
 
 
 def text_cells(values: Iterable[object]) -> Cells:
-    return pa.array(list(map(as_cell, values)), pa.string())
+    cells = list(values)
+    # Most columns of JSON hold only plain values, for which `as_cell` is a slow `str`.
+    if set(map(type, cells)) <= {int, float, str}:
+        texts = list(map(str, cells))
+        if "nan" not in texts and all(map(str.isascii, texts)):
+            return pa.array(texts, pa.string())
+    return pa.array(list(map(as_cell, cells)), pa.string())
 
 
 def is_text(cells: Cells) -> bool:

@@ -92,12 +92,15 @@ def _level(records: Iterable[Record]) -> _Level:
     records = iter(records)
     while batch := list(islice(records, _BATCH)):
         columns: defaultdict[str, list[object]] = defaultdict(lambda: [None] * len(batch))
-        for row, record in enumerate(batch):
-            for name, value in _leaves(record, ""):
-                if isinstance(value, list):
-                    lists.setdefault(size + row, {})[name] = value
-                else:
-                    columns[name][row] = value
+        if _are_plain_rows(batch):
+            columns.update({name: [record[name] for record in batch] for name in batch[0]})
+        else:
+            for row, record in enumerate(batch):
+                for name, value in _leaves(record, ""):
+                    if isinstance(value, list):
+                        lists.setdefault(size + row, {})[name] = value
+                    else:
+                        columns[name][row] = value
         # A column that no key can name gives the table its length.
         cells = {"": pa.nulls(len(batch))} | {x: text_cells(columns[x]) for x in columns if x}
         tables.append(pa.table({str(as_cell(name)): own for name, own in cells.items()}))
@@ -107,6 +110,13 @@ def _level(records: Iterable[Record]) -> _Level:
         return _Level(0, {}, {})
     table = pa.concat_tables(tables, promote_options="default")
     return _Level(size, {name: table[name] for name in table.column_names if name}, lists)
+
+
+def _are_plain_rows(records: Sequence[Record]) -> bool:
+    """Whether all have the same keys and no nesting, so can be taken a column at a time."""
+    keys = records[0].keys()
+    same_keys = all(record.keys() == keys for record in records)
+    return same_keys and _is_flat([value for record in records for value in record.values()])
 
 
 def _leaves(record: Mapping[str, object], prefix: str) -> Iterator[tuple[str, object]]:
