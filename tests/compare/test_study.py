@@ -83,7 +83,7 @@ def test_labels_that_differ_in_form_are_one_and_in_case_an_error():
     same = ["caf\u00e9 au lait", "cafe\u0301\u00a0au lait", " caf\u00e9  au\u202flait"]
     table = crossed(policy=same, scene=3)
     assert list(compare_policies(table, "score").summary.index) == same[:1]
-    for other in "Greedy", "greedy.":
+    for other in "Greedy", "greedy.", "\uff47reedy":
         with raises(ValueError, "differ only in case or a final dot"):
             means(crossed(policy=["greedy", other], scene=3))
 

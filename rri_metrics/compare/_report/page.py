@@ -46,15 +46,15 @@ def write_page(study: Study, request: ReportRequest, folder: Path) -> Path:
         notes[_FIRST][result.name] += result.notes
 
     topics = subjects(study, results)
-    todo = [
+    pending = [
         (job, suffix, subject.name)
         for suffix, subject in topics.items()
         for job in jobs(subject, request)
     ]
-    todo.sort(key=lambda item: item[0].place)
+    pending.sort(key=lambda item: item[0].place)
     kinds, with_intervals = set(), set()  # What the section on the method has to explain.
     hidden = sys.stderr is None or not sys.stderr.isatty()
-    with figures.style(), tqdm(todo, unit="result", leave=False, disable=hidden) as bar:
+    with figures.style(), tqdm(pending, unit="result", leave=False, disable=hidden) as bar:
         for job, suffix, name in bar:
             bar.set_description(job.name + suffix)
             exhibit = sections[job.heading][job.name + suffix] = job.make()

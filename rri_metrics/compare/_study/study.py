@@ -1,6 +1,7 @@
 """`Study`: a table whose columns have their roles, and whose options are checked."""
 
 import re
+import unicodedata
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -214,7 +215,9 @@ def _find_policy(option: str, label: object, policies: Sequence[Hashable]) -> in
 def _refuse_look_alikes(policies: Sequence[Hashable]) -> None:
     seen: dict[str, str] = {}
     for text in map(str, policies):
-        if (other := seen.setdefault(text.casefold().rstrip("."), text)) != text:
+        # Letters of another width, as an East Asian keyboard types them, are like another case.
+        gist = unicodedata.normalize("NFKC", text).casefold().rstrip(".")
+        if (other := seen.setdefault(gist, text)) != text:
             raise ValueError(
                 f"The policies {other!r} and {text!r} differ only in case or a final dot. Spell "
                 "them alike if they are one policy, and else give one of them another name."
