@@ -15,7 +15,7 @@ from rri_metrics.compare._study.final import finals
 from rri_metrics.compare._study.normalizing import MINMAX
 from rri_metrics.compare._study.runs import RunScores
 from rri_metrics.compare._study.scores import StudyScore
-from rri_metrics.compare._study.study import OWN, Study
+from rri_metrics.compare._study.study import Study
 
 # For each kind of unit, the roles that tell a sample's groups apart.
 _GROUPS = {
@@ -154,7 +154,7 @@ class Compared:
         if self.study.steps is None or are_curves:
             return ""
         end = "each run's end"
-        if self.budgets is not None and self.study.at != OWN:
+        if self.budgets is not None:
             budgets = self.budgets[self.tasks]
             budgets = budgets[np.isfinite(budgets)]  # A task on which all runs failed has none.
             by_task = " by task" if len(set(budgets)) > 1 else ""

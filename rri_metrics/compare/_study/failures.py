@@ -70,6 +70,14 @@ def logged(study: Study, score: StudyScore, *, allow_dead: bool = False) -> Logg
     return LoggedScore(series, steps, values, ends, sound, failed, tolerated, notes)
 
 
+def ends_early(
+    ends: Float[np.ndarray, " runs"], due: Float[np.ndarray, " runs"]
+) -> Bool[np.ndarray, " runs"]:
+    """Whether each run lacks more than the share `EARLY` of the steps that were due."""
+    early: np.ndarray = due - ends > EARLY * abs(due)
+    return early
+
+
 def ends_at(study: Study, runs: SeriesMask, ends: Float[np.ndarray, " series"]) -> Several:
     """Such as "seed '2' ends at step 1,000"."""
     return study.described(study.keys[runs], (f"ends at step {end:,.12g}" for end in ends[runs]))
@@ -134,7 +142,7 @@ def _dead(study: Study, ends: Float[np.ndarray, " series"]) -> SeriesMask:
         # A reference need not reach `at`.
         due = np.where(study.competes, study.at, np.minimum(due, study.at))
     due[~np.isfinite(due)] = 0
-    dead: np.ndarray = np.isfinite(ends) & (due - ends > EARLY * abs(due))
+    dead: np.ndarray = np.isfinite(ends) & ends_early(ends, due)
     return dead
 
 

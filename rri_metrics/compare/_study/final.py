@@ -9,7 +9,7 @@ from jaxtyping import Bool, Float
 from rri_metrics._notes import Note, Option, Refusal
 from rri_metrics._wording import counted
 from rri_metrics.compare._study.columns import groups, highest, lowest, means
-from rri_metrics.compare._study.failures import EARLY, LoggedScore, logged
+from rri_metrics.compare._study.failures import EARLY, LoggedScore, ends_early, logged
 from rri_metrics.compare._study.runs import KEYS, RunScores
 from rri_metrics.compare._study.scores import StudyScore
 from rri_metrics.compare._study.study import OWN, Study
@@ -39,8 +39,7 @@ def finals(study: Study, score: StudyScore) -> Finals:
         limits = log.ends  # The last step that counts, for each series.
         if study.at != OWN:
             budgets = _budgets(study, log, notes)
-            limits = budgets[study.codes("task")]
-            limits = _with_overshoot(log, limits)
+            limits = _with_overshoot(log, budgets[study.codes("task")])
         in_window = _in_window(study, log, limits, notes)
         series, values = series[in_window], values[in_window]
 
@@ -73,7 +72,7 @@ def _budgets(study: Study, log: LoggedScore, notes: list[Note]) -> Float[np.ndar
         ends = highest(ends, policy_task, len(examples))
     budgets, longest = lowest(ends, tasks, count), highest(ends, tasks, count)
 
-    cuts = (ends == budgets[tasks]) & (longest[tasks] - ends > EARLY * abs(longest[tasks]))
+    cuts = (ends == budgets[tasks]) & ends_early(ends, longest[tasks])
     if cuts.any():
         setters = study.described(
             pd.DataFrame({"policy": policies[cuts], "task": tasks[cuts]}),
